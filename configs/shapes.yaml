@@ -1,0 +1,57 @@
+# A small model for the generated shapes. It needs no download, and trains in a minute on a CPU.
+_BASE_: base/common.yaml
+MODEL:
+  BACKBONE:
+    FREEZE_AT: 0
+  TIMM:
+    NAME: resnet10t
+    WEIGHTS: ""
+    TRAIN_NORM: True
+    OUT_FEATURES: [c3]
+  FPN:
+    OUT_CHANNELS: 32
+  ANCHOR_GENERATOR:
+    SIZES: [[20, 32, 48]]
+    ASPECT_RATIOS: [[1.0]]
+  RPN:
+    IN_FEATURES: [p3]
+    PRE_NMS_TOPK_TRAIN: 200
+    PRE_NMS_TOPK_TEST: 200
+    POST_NMS_TOPK_TRAIN: 48
+    POST_NMS_TOPK_TEST: 48
+  ROI_HEADS:
+    IN_FEATURES: [p3]
+    NUM_CLASSES: 4
+    BATCH_SIZE_PER_IMAGE: 48
+    POSITIVE_FRACTION: 0.5
+  ROI_BOX_HEAD:
+    POOLER_RESOLUTION: 5
+    FC_DIM: 128
+  RELATION_HEAD:
+    NUM_PREDICATES: 6
+    NODE_DIM: 64
+    UNION:
+      CHANNELS: 8
+      RESOLUTION: 3
+      DIM: 64
+    PREDICATE:
+      FUSION_DIM: 64
+INPUT:
+  MIN_SIZE_TRAIN: (128,)
+  MIN_SIZE_TEST: 128
+DATASETS:
+  TRAIN: ("shapes_train",)
+  TEST: ("shapes_test",)
+DATALOADER:
+  NUM_WORKERS: 0
+TEST:
+  DETECTIONS_PER_IMAGE: 12
+SOLVER:
+  OPTIMIZER: AdamW
+  IMS_PER_BATCH: 4
+  BASE_LR: 0.002
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_ITERS: 30
+  MAX_ITER: 450  # 3 epochs
+SEED: 0
+OUTPUT_DIR: output/shapes

@@ -1,0 +1,21 @@
+# The only list of the environment. `./run` builds it; `conda env create` works too.
+# The solver takes CUDA builds where it finds an NVIDIA driver, and CPU builds elsewhere.
+name: gpsnet_d2
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - detectron2=0.6
+  - pytorch>=2.6
+  - torchvision
+  - timm>=1.0
+  - h5py
+  - msgspec
+  - py-opencv * headless*
+  # With OpenBLAS, bf16 attention is several times slower than fp32. Left out on ARM.
+  - libblas * *mkl
+  - pip
+  # Development
+  - pytest
+  - ruff
+  - mypy

@@ -1,0 +1,65 @@
+"""The arguments of `gpsnet`."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from gpsnet_d2.errors import GPSNetError
+
+_SOURCE = "a file, a folder, FOLDER:SPLIT, or a built-in name such as vrd_test"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gpsnet", description="Scene graphs with GPS-Net.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    demo = command("demo", "train a small model on generated shapes, and predict with it")
+    demo.add_argument("photograph", nargs="?", type=Path, help="default: a generated test picture")
+    demo.add_argument("--output", type=Path, default=Path("output/demo"), metavar="DIR")
+
+    score = command("score", "score predictions against the truth; needs no model or photographs")
+    score.add_argument("truth", help=_SOURCE)
+    score.add_argument("predictions", type=Path, help="a graph file")
+    score.add_argument("--protocol", choices=("vg", "vrd", "openimages"), default="vg")
+    score.add_argument("--train", metavar="GRAPHS", help="the training set, for zero-shot recall")
+    score.add_argument(
+        "--zero-shot", type=Path, metavar="FILE", help="a fixed list of unseen triples"
+    )
+    score.add_argument("--vocabulary", type=Path, metavar="FILE", help="a vocabulary.json")
+    score.add_argument("--matching", choices=("cover", "greedy"), default="cover")
+    score.add_argument("--per-predicate", action="store_true", help="a row for each predicate too")
+    score.add_argument("--json", action="store_true", help="print one flat JSON object")
+
+    check = command("check", "report a data set's counts and all its problems")
+    check.add_argument("dataset", help=_SOURCE)
+    check.add_argument("--labels-only", action="store_true", help="do not look for the photographs")
+    check.add_argument("--draw", type=Path, metavar="DIR", help="save pictures of true graphs here")
+    check.add_argument(
+        "--samples", type=int, default=12, metavar="N", help="how many, of each split"
+    )
+
+    convert = command("convert", "write a data set as graph files, with their vocabulary.json")
+    convert.add_argument("dataset", help=_SOURCE)
+    convert.add_argument("output", type=Path, help="a .jsonl file, or a folder for every split")
+    convert.add_argument("--overwrite", action="store_true", help="replace files that are there")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(arguments)
+    try:
+        return import_module(f"gpsnet_d2.cli.{args.command}").run(args) or 0
+    except BrokenPipeError:  # as in `gpsnet check ... | head`
+        sys.stderr.close()
+        return 128 + signal.SIGPIPE
+    except (GPSNetError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

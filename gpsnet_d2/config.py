@@ -1,0 +1,135 @@
+"""The config keys that gpsnet_d2 adds to Detectron2's, with their defaults."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+
+from gpsnet_d2.errors import GPSNetError
+
+
+def add_gpsnet_config(cfg: CfgNode) -> None:
+    """Add our keys to `cfg`, and choose the CPU where there is no CUDA."""
+    if "RELATION_HEAD" in cfg.MODEL:
+        return
+    model = cfg.MODEL
+    if model.DEVICE == "cuda" and not torch.cuda.is_available():
+        model.DEVICE = "cpu"
+
+    # False leaves the detector alone, as MASK_ON does for masks.
+    model.RELATION_ON = True
+    # "auto" is bf16 or fp16 where the hardware has it natively, else fp32. Or "fp32", "bf16".
+    model.PRECISION = "auto"
+    # "nothing"; "before_pooling", the backbone and RPN; or the whole "detector".
+    model.FREEZE = "nothing"
+    # Accept MODEL.WEIGHTS that were trained on other classes.
+    model.FINE_TUNE = False
+    # Taken from the training set.
+    model.OBJECT_NAMES = []
+    model.PREDICATE_NAMES = []
+
+    # Keep a frozen backbone's features in this folder, for later epochs and runs.
+    model.FEATURE_CACHE = CfgNode()
+    model.FEATURE_CACHE.DIR = ""
+    model.FEATURE_CACHE.MAX_GB = 20.0
+
+    # For build_timm_backbone and build_timm_fpn_backbone.
+    model.TIMM = CfgNode()
+    model.TIMM.NAME = "resnet50.tv_in1k"
+    # "hub", a local file, or "" for random weights.
+    model.TIMM.WEIGHTS = "hub"
+    # c<k> is the last map of stride 2^k. A vision transformer has only c4.
+    model.TIMM.OUT_FEATURES = ["c2", "c3", "c4", "c5"]
+    # Batch norm stays frozen unless this is set, as it must be for random weights.
+    model.TIMM.TRAIN_NORM = False
+
+    # The default widths are those of the fast_* configs.
+    head = model.RELATION_HEAD = CfgNode()
+    # Without background. Taken from the training set.
+    head.NUM_PREDICATES = 50
+    # Every step trains all of these, on shared features.
+    head.TRAIN_PROTOCOLS = ("predcls", "sgcls", "sgdet")
+    head.NODE_DIM = 256
+    head.DROPOUT = 0.0
+    # Detected boxes that do not overlap form no pair.
+    head.OVERLAP_ONLY = False
+    # The predicate loss sees at most this many pairs of a photograph,
+    head.PAIRS_PER_IMAGE = 512
+    # with this many unrelated ones for each related one.
+    head.BACKGROUND_RATIO = 3
+
+    head.UNION = CfgNode()
+    # Pool from one map, reduced to this many channels. 0 pools from the detector's pyramid.
+    head.UNION.CHANNELS = 64
+    head.UNION.RESOLUTION = 5
+    head.UNION.SAMPLING_RATIO = 2
+    head.UNION.NUM_FC = 1
+    head.UNION.DIM = 256
+    head.UNION.GEOMETRY_DIM = 64
+
+    head.CONTEXT = CfgNode()
+    # In CONTEXT_REGISTRY: "DMP", "GCMP", "SGCMP". "" for no context.
+    head.CONTEXT.NAME = "DMP"
+    head.CONTEXT.NUM_LAYERS = 1
+    head.CONTEXT.STACKING = True
+    # DMP as the authors' released code computes it.
+    head.CONTEXT.RELEASED = False
+
+    head.OBJECT_LOSS = CfgNode()
+    # "nps", "nps_released", "focal" (gamma 2) or "cross_entropy".
+    head.OBJECT_LOSS.NAME = "nps"
+    head.OBJECT_LOSS.MU = 4.0
+    head.OBJECT_LOSS.DETACH_WEIGHT = True
+
+    head.PREDICATE = CfgNode()
+    # In PREDICATE_HEAD_REGISTRY: "ARM", or "Frequency", the baseline that reads only the prior.
+    head.PREDICATE.NAME = "ARM"
+    head.PREDICATE.FUSION_DIM = 256
+    # "softened" (the paper's), "log" or "none".
+    head.PREDICATE.PRIOR = "log"
+    head.PREDICATE.GATE = True
+
+    # Graph files of scored boxes, one for each data set. SGDet then uses them, not the detector.
+    cfg.DATASETS.DETECTIONS_TRAIN = ()
+    cfg.DATASETS.DETECTIONS_TEST = ()
+
+    # "SGD" or "AdamW".
+    cfg.SOLVER.OPTIMIZER = "SGD"
+    # With MODEL.FREEZE, and no detector in MODEL.WEIGHTS, first train one for LENGTH x MAX_ITER.
+    cfg.SOLVER.DETECTOR_STAGE = CfgNode()
+    cfg.SOLVER.DETECTOR_STAGE.LENGTH = 0.0
+    cfg.SOLVER.DETECTOR_STAGE.BASE_LR = 0.0075
+
+    # What the model is given: "predcls", "sgcls", "sgdet". Each is one pass over the test set.
+    cfg.TEST.PROTOCOLS = ("sgdet",)
+    # How it is scored: "vg", "vrd", "openimages".
+    cfg.TEST.MEASURES = ("vg",)
+    # "cover" or "greedy".
+    cfg.TEST.MATCHING = "cover"
+    # A prediction holds the best TRIPLETS_PER_IMAGE of each pair's best predicates. 0 for all.
+    cfg.TEST.TRIPLETS_PER_IMAGE = 100
+    cfg.TEST.PREDICATES_PER_PAIR = 1
+    # The long-tail dial, from 0 (off) to about 1, and other values of it to score in one pass.
+    cfg.TEST.TAIL_TAU = 0.0
+    cfg.TEST.TAIL_SWEEP = ()
+    # A list of the triples that count as unseen, in place of those missing from training.
+    cfg.TEST.ZERO_SHOT_FILE = ""
+
+
+def load_config(path: str | Path | None, overrides: Sequence[Any] = ()) -> CfgNode:
+    """Detectron2's and our defaults, then the file, then KEY VALUE pairs. Runs no code."""
+    cfg = get_cfg()
+    add_gpsnet_config(cfg)
+    try:
+        if path:
+            cfg.merge_from_file(str(path), allow_unsafe=False)
+    except (AssertionError, KeyError, OSError, ValueError, yaml.YAMLError) as error:
+        raise GPSNetError(f"{path}: {error}") from None
+    try:
+        cfg.merge_from_list(list(overrides))
+    except (AssertionError, KeyError, ValueError) as error:
+        raise GPSNetError(f"overrides: {error}") from None
+    return cfg

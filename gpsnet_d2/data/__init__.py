@@ -1,0 +1,1 @@
+"""Readers, checks, statistics and the mapper. Readers and checks do not import torch."""

@@ -1,0 +1,87 @@
+"""VRD (Lu et al. 2016)."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gpsnet_d2.data.formats.common import Splits, look_up, split_files, stored_size
+from gpsnet_d2.files import read_json
+from gpsnet_d2.structures.problems import Problems
+from gpsnet_d2.structures.scene_graph import SceneGraph, SceneGraphDataset
+from gpsnet_d2.structures.vocabulary import Vocabulary
+
+
+class Object(msgspec.Struct, frozen=True):
+    category: int
+    bbox: tuple[float, float, float, float]
+
+    @property
+    def corners(self) -> tuple[float, float, float, float]:
+        y1, y2, x1, x2 = self.bbox
+        return x1, y1, x2, y2
+
+
+class Relation(msgspec.Struct):
+    predicate: int
+    subject: Object
+    object: Object
+
+
+def find_splits(path: Path) -> Splits:
+    if (path / "json_dataset").is_dir():
+        path = path / "json_dataset"
+    files = split_files(path, "annotations_*.json", lambda stem: stem.removeprefix("annotations_"))
+    return {
+        split: partial(read, file, split)
+        for split, file in files.items()
+        if path.is_dir() or file.with_name("predicates.json").exists()
+    }
+
+
+def graph_fields(
+    relations: list[Relation],
+    unrelated: list[Object],
+    vocabulary: Vocabulary,
+    place: str,
+    problems: Problems,
+) -> dict[str, Any]:
+    """A `SceneGraph`'s objects and relations. The same box and category is the same object."""
+    rows: dict[Object, int] = {}
+    pairs = [[rows.setdefault(end, len(rows)) for end in (r.subject, r.object)] for r in relations]
+    objects = [*rows, *unrelated]
+    labels, predicates = dict(enumerate(vocabulary.objects)), dict(enumerate(vocabulary.predicates))
+    return {
+        "boxes": [item.corners for item in objects],
+        "labels": look_up((item.category for item in objects), labels, "category", place, problems),
+        "pairs": pairs,
+        "predicates": look_up(
+            (relation.predicate for relation in relations), predicates, "predicate", place, problems
+        ),
+        "place": place,
+        # The release has a photograph with an EXIF rotation, whose boxes fit the stored pixels.
+        "ignore_exif": True,
+    }
+
+
+def read(path: Path, split: str, problems: Problems) -> SceneGraphDataset:
+    folder = path.absolute().parent
+    vocabulary = Vocabulary(
+        read_json(folder / "objects.json", tuple[str, ...]),
+        read_json(folder / "predicates.json", tuple[str, ...]),
+    )
+    photographs = folder.parent / "sg_dataset" / f"sg_{split}_images"
+    # A photograph that is listed as .jpg is a .gif on disk.
+    by_stem = {file.stem: file for file in photographs.glob("*")}
+    graphs = []
+    for name, relations in read_json(path, dict[str, list[Relation]]).items():
+        file = photographs / name
+        if not file.exists():
+            file = by_stem.get(file.stem, file)
+        width, height = stored_size(file) or (None, None)
+        fields = graph_fields(relations, [], vocabulary, f"{path}[{name}]", problems)
+        graphs.append(
+            SceneGraph(name, str(file), width=width, height=height, image_id=name, **fields)
+        )
+    return SceneGraphDataset(graphs, vocabulary)

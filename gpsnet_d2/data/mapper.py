@@ -1,0 +1,160 @@
+"""From a data set dict to the model's input, with the relations kept right."""
+
+import copy
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.data import DatasetMapper
+from detectron2.data import detection_utils as utils
+from detectron2.data import transforms as T
+from detectron2.structures import Boxes, Instances
+
+from gpsnet_d2.data.photographs import read_photograph
+from gpsnet_d2.data.statistics import fold_of
+from gpsnet_d2.errors import GPSNetError, one_of
+from gpsnet_d2.protocols import Protocol, parse_protocols
+from gpsnet_d2.structures.catalog import true_boxes, vocabulary_from_config
+from gpsnet_d2.structures.relations import Relations
+from gpsnet_d2.structures.vocabulary import UNKNOWN, NameIndex, Vocabulary
+
+# As a word, also in snake_case and camelCase, and in "leftmost".
+_SIDE = re.compile(r"(?<![A-Za-z])(?i:left|right)(?=most|[^a-z]|$)|(?<=[a-z])(Left|Right)(?![a-z])")
+
+
+def mirror_numbers(names: Sequence[str]) -> np.ndarray:
+    """The number of each name with left and right swapped; UNKNOWN if there is no such name."""
+
+    def other_side(match: re.Match[str]) -> str:
+        return "right" if match[0].lower() == "left" else "left"
+
+    return NameIndex(names).numbers(_SIDE.sub(other_side, name) for name in names)
+
+
+class SceneGraphMapper(DatasetMapper):
+    """Detectron2's mapper, which also adds `gt_relations` to the training `instances`.
+
+    In testing it adds the `given_objects` that the protocol allows the model.
+
+    Args:
+        vocabulary: the model's.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        is_train: bool,
+        *,
+        vocabulary: Vocabulary,
+        protocol: Protocol = Protocol.SGDET,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(is_train, **kwargs)
+        one_of("INPUT.FORMAT", self.image_format, ("BGR", "RGB"))
+        self.vocabulary = vocabulary
+        self.protocol = protocol
+        self.mirrored_classes = mirror_numbers(vocabulary.objects)
+        self.mirrored_predicates = mirror_numbers(vocabulary.predicates)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
+        protocol = parse_protocols("TEST.PROTOCOLS", cfg.TEST.PROTOCOLS)[0]
+        if protocol.gives_boxes and cfg.MODEL.META_ARCHITECTURE == "GeneralizedRCNN":
+            raise GPSNetError(f"{protocol.value} needs MODEL.META_ARCHITECTURE SceneGraphRCNN")
+        arguments = {"vocabulary": vocabulary_from_config(cfg), "protocol": protocol}
+        return super().from_config(cfg, is_train) | arguments
+
+    def __call__(self, dataset_dict: dict[str, Any]) -> dict[str, Any]:
+        record = dict(dataset_dict)
+        image = read_photograph(record["file_name"], ignore_exif=record.get("ignore_exif", False))
+        utils.check_image_size(record, image)
+        augmented = T.AugInput(image[:, :, ::-1] if self.image_format == "BGR" else image)
+        transforms = self.augmentations(augmented)
+        image = augmented.image
+        size = image.shape[:2]
+
+        if self.is_train:
+            relations = np.array(record.get("relations", ()), np.int64).reshape(-1, 3)
+            classes = np.array([item["category_id"] for item in record["annotations"]], np.int64)
+            if _is_mirrored(transforms, record["file_name"]):
+                mirrored = self.mirrored_classes[classes], self.mirrored_predicates[relations[:, 2]]
+                if any(UNKNOWN in numbers for numbers in mirrored):  # only one side has a name
+                    transforms += T.HFlipTransform(size[1])
+                    image = image[:, ::-1]
+                else:
+                    classes, relations[:, 2] = mirrored
+            record["instances"] = self._targets(record, classes, relations, transforms, size)
+        elif self.protocol.gives_boxes:
+            record["given_objects"] = self._given_objects(record)
+        if "detections" in record:
+            record["detections"] = _transformed_detections(record["detections"], transforms, size)
+        if self.proposal_topk is not None:
+            utils.transform_proposals(record, size, transforms, proposal_topk=self.proposal_topk)
+        record["image"] = torch.from_numpy(np.array(image.transpose(2, 0, 1), order="C"))
+        record.pop("annotations", None)
+        record.pop("relations", None)
+        return record
+
+    def _targets(
+        self,
+        record: dict[str, Any],
+        classes: np.ndarray,
+        relations: np.ndarray,
+        transforms: T.TransformList,
+        size: tuple[int, int],
+    ) -> Instances:
+        annotations = record["annotations"]
+        single = torch.tensor([not item.get("iscrowd") for item in annotations], dtype=torch.bool)
+        wanted = ["bbox", "bbox_mode"]
+        wanted += ["segmentation"] * self.use_instance_mask + ["keypoints"] * self.use_keypoint
+        transformed = []
+        for number in single.nonzero()[:, 0].tolist():
+            if missing := [key for key in wanted if key not in annotations[number]]:
+                raise GPSNetError(f"{record['file_name']}: object {number} has no {missing[0]}")
+            item = {key: copy.copy(annotations[number][key]) for key in wanted}
+            transformed.append(
+                utils.transform_instance_annotations(
+                    item | {"category_id": classes[number]},
+                    transforms,
+                    size,
+                    keypoint_hflip_indices=self.keypoint_hflip_indices,
+                )
+            )
+        targets = utils.annotations_to_instances(transformed, size, self.instance_mask_format)
+        if self.recompute_boxes and transformed:
+            targets.gt_boxes = targets.gt_masks.get_bounding_boxes()
+        targets.gt_relations = Relations(len(single), relations[:, :2], relations[:, 2])[single]
+        targets.gt_folds = torch.full((len(targets),), fold_of(record["file_name"]))
+        return utils.filter_empty_instances(targets)
+
+    def _given_objects(self, record: dict[str, Any]) -> Instances:
+        boxes = Boxes(torch.from_numpy(true_boxes(record)))
+        given = Instances((record["height"], record["width"]), pred_boxes=boxes)
+        if self.protocol.gives_labels:
+            # By name where there is one: a test file may number its classes differently.
+            classes = [
+                self.vocabulary.object_index[item["label"]]
+                if "label" in item
+                else item["category_id"]
+                for item in record["annotations"]
+            ]
+            given.pred_classes = torch.tensor(classes, dtype=torch.int64)
+        return given
+
+
+def _is_mirrored(transforms: T.TransformList, file_name: str) -> bool:
+    if any(isinstance(transform, T.VFlipTransform) for transform in transforms.transforms):
+        raise GPSNetError(f"{file_name}: a vertical flip would falsify relations such as 'on'")
+    return sum(isinstance(item, T.HFlipTransform) for item in transforms.transforms) % 2 == 1
+
+
+def _transformed_detections(
+    stored: dict[str, np.ndarray], transforms: T.TransformList, size: tuple[int, int]
+) -> Instances:
+    boxes = Boxes(torch.from_numpy(transforms.apply_box(stored["boxes"].copy())))
+    boxes.clip(size)
+    classes, scores = torch.tensor(stored["classes"]), torch.tensor(stored["scores"]).float()
+    return Instances(size, pred_boxes=boxes, pred_classes=classes, scores=scores)[boxes.nonempty()]

@@ -1,0 +1,89 @@
+"""Fitting a config to its data, and refusing what would waste a run."""
+
+import logging
+from pathlib import Path
+
+from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog
+
+from gpsnet_d2.data.checks import check_photographs
+from gpsnet_d2.data.registration import register_scene_graph_dataset
+from gpsnet_d2.engine.checkpoint import vocabulary_of_checkpoint
+from gpsnet_d2.errors import GPSNetError
+from gpsnet_d2.structures.catalog import load_registered
+from gpsnet_d2.structures.problems import SHOWN_ERRORS, Problems
+from gpsnet_d2.structures.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+
+def training_vocabulary(cfg: CfgNode) -> Vocabulary:
+    """The names of the training sets, which must agree with each other and with MODEL.WEIGHTS."""
+    if not cfg.DATASETS.TRAIN:
+        raise GPSNetError("DATASETS.TRAIN is empty")
+    first, *others = cfg.DATASETS.TRAIN
+    vocabulary = load_registered(first).vocabulary
+    for name in others:
+        if difference := vocabulary.difference(load_registered(name).vocabulary):
+            raise GPSNetError(f"{first} and {name} need one vocabulary.json: {difference}")
+    if cfg.MODEL.WEIGHTS and not cfg.MODEL.FINE_TUNE:
+        known = vocabulary_of_checkpoint(cfg.MODEL.WEIGHTS)
+        if known and (difference := known.difference(vocabulary)):
+            raise GPSNetError(
+                f"{cfg.MODEL.WEIGHTS} was trained on other classes than {first} has: {difference}. "
+                "To start from it all the same, set MODEL.FINE_TUNE True"
+            )
+    return vocabulary
+
+
+def configure_for_data(cfg: CfgNode, *, training: bool = True) -> None:
+    """Set the class names and counts in `cfg`, and register the data sets that it names by path.
+
+    Args:
+        training: if False, the names are the checkpoint's, where it has any.
+    """
+    for split, default in (("TRAIN", "train"), ("TEST", "test")):
+        for name in cfg.DATASETS[split]:
+            if name not in DatasetCatalog:
+                register_scene_graph_dataset(name, name, default_split=default)
+    vocabulary = None if training else vocabulary_of_checkpoint(cfg.MODEL.WEIGHTS)
+    vocabulary = vocabulary or training_vocabulary(cfg)
+    for name in cfg.DATASETS.TEST:
+        dataset = load_registered(name)
+        if dataset.declared and (difference := vocabulary.difference(dataset.vocabulary)):
+            raise GPSNetError(f"the model has other classes than {name}: {difference}")
+        if unknown := [
+            *vocabulary.object_index.unknown(dataset.vocabulary.objects),
+            *vocabulary.predicate_index.unknown(dataset.vocabulary.predicates),
+        ]:
+            logger.warning(
+                "%s has names that the model lacks; they count as missed: %s", name, unknown
+            )
+    was_frozen = cfg.is_frozen()
+    cfg.defrost()
+    cfg.MODEL.OBJECT_NAMES = list(vocabulary.objects)
+    cfg.MODEL.PREDICATE_NAMES = list(vocabulary.predicates)
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(vocabulary.objects)
+    cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(vocabulary.predicates)
+    if was_frozen:
+        cfg.freeze()
+
+
+def check_data(names: list[str]) -> None:
+    """The cheap part of `gpsnet check`: it reads each photograph's header only."""
+    problems = Problems()
+    for name in dict.fromkeys(names):
+        if not (graphs := load_registered(name).graphs):
+            raise GPSNetError(f"the data set {name} is empty")
+        check_photographs(graphs, problems, decode=False)
+    problems.raise_errors()
+    for warning in problems.warnings[:SHOWN_ERRORS]:
+        logger.warning("%s", warning)
+    if len(problems.warnings) > SHOWN_ERRORS:
+        logger.warning("`gpsnet check` lists all %d warnings", len(problems.warnings))
+
+
+def last_checkpoint(folder: str) -> str:
+    """The newest checkpoint of the run in `folder`, or "" if there is none."""
+    tag = Path(folder, "last_checkpoint")
+    return str(tag.with_name(tag.read_text().strip())) if tag.is_file() else ""

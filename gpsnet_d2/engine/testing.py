@@ -1,0 +1,62 @@
+"""Evaluating a model under each protocol that the config names."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.evaluation import inference_on_dataset
+from detectron2.utils import comm
+from torch import nn
+
+from gpsnet_d2.data.loaders import build_test_loader
+from gpsnet_d2.evaluation.evaluator import SceneGraphEvaluator
+from gpsnet_d2.evaluation.matching import LONGEST_LIST
+from gpsnet_d2.protocols import Protocol, parse_protocols
+from gpsnet_d2.structures.scene_graph import Cut
+from gpsnet_d2.visualization.tables import format_figures
+from gpsnet_d2.visualization.tail_plot import plot_tail_sweep
+
+logger = logging.getLogger(__name__)
+
+
+def protocols_to_test(cfg: CfgNode) -> tuple[Protocol, ...]:
+    protocols = parse_protocols("TEST.PROTOCOLS", cfg.TEST.PROTOCOLS)
+    return protocols if cfg.MODEL.RELATION_ON else (Protocol.SGDET,)
+
+
+@contextmanager
+def _cutting(model: nn.Module, cut: Cut) -> Iterator[None]:
+    head: Any = getattr(model, "module", model).roi_heads.relation_head  # type: ignore[union-attr]
+    if head is None:
+        yield
+        return
+    usual, head.cut = head.cut, cut
+    try:
+        yield
+    finally:
+        head.cut = usual
+
+
+def evaluate_model(cfg: CfgNode, model: nn.Module) -> OrderedDict[str, Any]:
+    """Results by protocol and measures; by data set first, if there are several."""
+    results: OrderedDict[str, Any] = OrderedDict()
+    for name in cfg.DATASETS.TEST:
+        results[name] = OrderedDict()
+        for protocol in protocols_to_test(cfg):
+            single = cfg.clone()
+            single.merge_from_other_cfg(CfgNode({"TEST": {"PROTOCOLS": (protocol.value,)}}))
+            evaluator = SceneGraphEvaluator(single, name)
+            every_pair = protocol.gives_boxes or cfg.TEST.TAIL_SWEEP
+            with _cutting(model, Cut(None if every_pair else LONGEST_LIST, 1)):
+                found = inference_on_dataset(model, build_test_loader(single, name), evaluator)
+            results[name].update(found)
+            if evaluator.sweep_results and evaluator.output_file and comm.is_main_process():
+                picture = evaluator.output_file.with_name(f"{protocol.value}_tail_sweep.png")
+                plot_tail_sweep(evaluator.sweep_results, f"{name}, {protocol.value}", picture)
+                logger.info("Saved the plot of R against mR to %s", picture)
+        for task, figures in results[name].items():
+            logger.info("%s, %s:\n%s", name, task, format_figures(figures))
+    return next(iter(results.values())) if len(results) == 1 else results

@@ -1,0 +1,97 @@
+"""Detectron2's default trainer, set up for scene graphs."""
+
+import weakref
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import AMPTrainer, DefaultTrainer, SimpleTrainer, TrainerBase
+from detectron2.engine.defaults import create_ddp_model
+from detectron2.modeling import build_model
+from detectron2.solver.build import maybe_add_gradient_clipping
+from detectron2.utils import comm
+from torch import nn
+
+from gpsnet_d2.compat import KeepsOptimizerState
+from gpsnet_d2.data.loaders import build_test_loader, build_train_loader
+from gpsnet_d2.engine.checkpoint import SceneGraphCheckpointer
+from gpsnet_d2.engine.hooks import FrequencyPriorHook
+from gpsnet_d2.engine.testing import evaluate_model
+from gpsnet_d2.errors import GPSNetError, one_of
+
+_FROZEN_PREFIXES = {
+    "nothing": (),
+    "before_pooling": ("backbone.", "proposal_generator."),
+    "detector": (
+        "backbone.",
+        "proposal_generator.",
+        "roi_heads.box_",
+        "roi_heads.mask_",
+        "roi_heads.keypoint_",
+    ),
+}
+
+
+class SceneGraphTrainer(KeepsOptimizerState, DefaultTrainer):
+    """Takes a config that `configure_for_data` has fitted to its data."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        # The stock constructor fixes the checkpointer and the DDP options.
+        TrainerBase.__init__(self)
+        self.cfg = cfg = self.auto_scale_workers(cfg, comm.get_world_size())
+        model = self.build_model(cfg)
+        optimizer = self.build_optimizer(cfg, model)
+        # Protocols that give boxes leave the RPN unused.
+        options = {"broadcast_buffers": False, "find_unused_parameters": True}
+        on_cpu = {"device_ids": None} if model.device.type == "cpu" else {}
+        model = create_ddp_model(model, **options, **on_cpu)
+        loop = AMPTrainer if cfg.SOLVER.AMP.ENABLED else SimpleTrainer
+        self._trainer = loop(model, self.build_train_loader(cfg), optimizer)
+        self.scheduler = self.build_lr_scheduler(cfg, optimizer)
+        self.checkpointer = SceneGraphCheckpointer(
+            model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self)
+        )
+        self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
+        self.register_hooks([FrequencyPriorHook(), *self.build_hooks()])
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        super().resume_or_load(resume)
+        missing = self.checkpointer.missing
+        if missing is None:
+            missing = list(self.checkpointer.model.state_dict())
+        frozen = _FROZEN_PREFIXES[self.cfg.MODEL.FREEZE]
+        if untrained := [key for key in missing if key.startswith(frozen)]:
+            raise GPSNetError(
+                f"MODEL.FREEZE {self.cfg.MODEL.FREEZE} would freeze untrained weights: "
+                f"{untrained[0]} is not in MODEL.WEIGHTS {self.cfg.MODEL.WEIGHTS!r}, or has "
+                "another shape there. Give a detector for these classes, or freeze less"
+            )
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> Any:
+        return build_model(cfg)
+
+    @classmethod
+    def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+        if one_of("SOLVER.OPTIMIZER", cfg.SOLVER.OPTIMIZER, ("SGD", "AdamW")) == "SGD":
+            return super().build_optimizer(cfg, model)
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        groups = [
+            {"params": [p for p in trained if p.ndim > 1]},
+            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        return maybe_add_gradient_clipping(cfg, torch.optim.AdamW)(
+            groups, lr=cfg.SOLVER.BASE_LR, weight_decay=cfg.SOLVER.WEIGHT_DECAY, fused=True
+        )
+
+    @classmethod
+    def build_train_loader(cls, cfg: CfgNode) -> Any:
+        return build_train_loader(cfg)
+
+    @classmethod
+    def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Any:
+        return build_test_loader(cfg, dataset_name)
+
+    @classmethod
+    def test(cls, cfg: CfgNode, model: nn.Module, evaluators: Any = None) -> Any:
+        return super().test(cfg, model, evaluators) if evaluators else evaluate_model(cfg, model)

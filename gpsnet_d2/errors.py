@@ -1,0 +1,14 @@
+"""Errors that a user can put right. The commands print them without a traceback."""
+
+from collections.abc import Collection
+
+
+class GPSNetError(ValueError):
+    """Bad input, config or checkpoint. The message names the place and the cause."""
+
+
+def one_of(name: str, value: str, choices: Collection[str]) -> str:
+    """Return `value`, or raise an error that lists the `choices` of the setting `name`."""
+    if value not in choices:
+        raise GPSNetError(f"{name} is {value!r}; it must be one of {', '.join(map(repr, choices))}")
+    return value

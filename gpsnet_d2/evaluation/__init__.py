@@ -1,0 +1,1 @@
+"""Matching and measures on plain arrays, and their Detectron2 adapters."""

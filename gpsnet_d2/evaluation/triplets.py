@@ -1,0 +1,102 @@
+"""The triplets of many photographs as flat columns, so that matching needs no loop over them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from gpsnet_d2.structures.scene_graph import SceneGraph
+from gpsnet_d2.structures.vocabulary import Vocabulary
+
+
+def places_in_runs(is_first: np.ndarray) -> np.ndarray:
+    """(T,) bool, true where a run starts -> (T,) each row's place in its run, from 0."""
+    rows = np.arange(len(is_first))
+    return rows - np.maximum.accumulate(rows * is_first)
+
+
+def starts_of_runs(values: np.ndarray) -> np.ndarray:
+    """(T,) bool: true where a value differs from the one before."""
+    is_first = np.ones(len(values), bool)
+    is_first[1:] = values[1:] != values[:-1]
+    return is_first
+
+
+def expand_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`arange(start, start + length)` for each range, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - lengths.cumsum() + lengths, lengths)
+
+
+class Triplets:
+    """T triplets over M boxes, photograph by photograph, and best first within each.
+
+    Args:
+        photographs: (G,) the number of each graph's photograph in the truth.
+
+    Attributes:
+        boxes: (M, 4). labels: (M,). box_counts, first_boxes: (G,).
+        photograph, subject, object, predicate, score: (T,). The ends are rows of `boxes`.
+    """
+
+    def __init__(
+        self, graphs: Sequence[SceneGraph], photographs: np.ndarray, vocabulary: Vocabulary
+    ) -> None:
+        self.photographs = photographs
+        self.shape = (len(vocabulary.objects) + 1, len(vocabulary.predicates) + 1)
+        self.boxes = np.concatenate([graph.boxes for graph in graphs])
+        self.labels = vocabulary.object_index.numbers(chain.from_iterable(g.labels for g in graphs))
+        self.box_counts = np.array([len(graph.boxes) for graph in graphs])
+        self.first_boxes = self.box_counts.cumsum() - self.box_counts
+        sizes = [len(graph.pairs) for graph in graphs]
+        self.graph = np.repeat(np.arange(len(graphs)), sizes)
+        self.photograph = photographs[self.graph]
+        pairs = np.concatenate([graph.pairs.T for graph in graphs], axis=1)
+        self.subject, self.object = pairs + self.first_boxes[self.graph]
+        names = chain.from_iterable(graph.predicates for graph in graphs)
+        self.predicate = vocabulary.predicate_index.numbers(names)
+        # Without scores, the order of the relations is their ranking.
+        self.score = np.concatenate(
+            [
+                np.ones(len(g.pairs)) if g.relation_scores is None else g.relation_scores
+                for g in graphs
+            ]
+        )
+        if ((self.score[1:] > self.score[:-1]) & (self.graph[1:] == self.graph[:-1])).any():
+            self._sort(np.cumsum(sizes))
+
+    def _sort(self, ends: np.ndarray) -> None:
+        # Many short sorts take a third of the time of one long one.
+        parts = np.split(-self.score, ends[:-1])
+        order = np.concatenate([part.argsort(kind="stable") for part in parts])
+        order += np.concatenate([[0], ends])[self.graph]
+        for name in ("subject", "object", "predicate", "score"):
+            setattr(self, name, getattr(self, name)[order])
+
+    @cached_property
+    def triple(self) -> np.ndarray:
+        """(T,) one integer for the three labels."""
+        return self.encode(self.labels[self.subject], self.predicate, self.labels[self.object])
+
+    def encode(self, subject: np.ndarray, predicate: np.ndarray, object_: np.ndarray) -> np.ndarray:
+        """An unknown name, -1, has a code of its own."""
+        classes, predicates = self.shape
+        return ((subject + 1) * classes + object_ + 1) * predicates + predicate + 1
+
+    @cached_property
+    def key(self) -> np.ndarray:
+        """(T,) equal for triplets of one photograph with the same three labels."""
+        return self.photograph * (self.shape[0] ** 2 * self.shape[1]) + self.triple
+
+    @cached_property
+    def place_in_pair(self) -> np.ndarray:
+        """(T,) how many better triplets have the same subject and object."""
+        pair = self.subject * len(self.boxes) + self.object
+        order = pair.argsort(kind="stable")
+        places = np.empty_like(order)
+        places[order] = places_in_runs(starts_of_runs(pair[order]))
+        return places
+
+    @cached_property
+    def place_in_photograph(self) -> np.ndarray:
+        return places_in_runs(starts_of_runs(self.graph))

@@ -1,0 +1,1 @@
+"""The papers' equations as plain torch modules, without Detectron2 or a config."""

@@ -1,0 +1,95 @@
+"""ROIAlign as one weighted gather from a channels-last table."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+CANONICAL_BOX_SIZE = 224
+CANONICAL_STRIDE = 16
+
+
+class FeatureTable:
+    """A feature pyramid with one row for each position, ready to pool from.
+
+    `pool` equals Detectron2's `ROIPooler` of type ROIAlignV2 with a fixed sampling ratio. It is
+    several times faster on a CPU, and boxes keep their precision whatever the features' is.
+
+    Args:
+        maps: (B, C, H, W) for each level, finest first.
+        strides: each twice the one before.
+    """
+
+    def __init__(self, maps: Sequence[Tensor], strides: Sequence[int]) -> None:
+        rows = [level.permute(0, 2, 3, 1).flatten(0, 2) for level in maps]
+        self.rows = torch.cat(rows) if len(rows) > 1 else rows[0].contiguous()
+        self.finest_stride = strides[0]
+        starts = accumulate(map(len, rows), initial=0)
+        levels = [
+            (start, stride, *level.shape[2:])
+            for start, stride, level in zip(starts, strides, maps, strict=False)
+        ]
+        self.levels = torch.tensor(levels, dtype=torch.int32, device=self.rows.device)
+
+    def pool(self, boxes: Tensor, images: Tensor, size: int, samples: int) -> Tensor:
+        """
+        Args:
+            boxes: (K, 4) x1, y1, x2, y2 in the input's pixels.
+            images: (K,) each box's place in the batch.
+            size: bins along each side.
+            samples: points along each side of a bin.
+
+        Returns:
+            (K, size, size, C).
+        """
+        starts, strides, heights, widths = self.levels[self._level_of(boxes)].unbind(1)
+        x1, y1, x2, y2 = (boxes / strides[:, None] - 0.5).unbind(1)
+        ys, y_weights = _taps(y1, y2, heights, size, samples)
+        xs, x_weights = _taps(x1, x2, widths, size, samples)
+        ys = (starts + images.int() * heights * widths)[:, None] + ys * widths[:, None]
+        # Which tap of each axis goes into each tap of each bin. Selecting columns keeps the
+        # inner loop long, where broadcasting would run it over four taps at a time.
+        taps = torch.arange(2 * samples * size, device=boxes.device).view(size, 2 * samples)
+        along_y, along_x = (
+            grid.flatten()
+            for grid in torch.broadcast_tensors(taps[:, None, :, None], taps[None, :, None, :])
+        )
+        index = _columns(ys, along_y).add_(_columns(xs, along_x))
+        weights = _columns(y_weights, along_y).mul_(_columns(x_weights, along_x))
+        bag = 4 * samples**2
+        pooled = F.embedding_bag(
+            index.view(-1, bag),
+            self.rows,
+            per_sample_weights=weights.view(-1, bag).to(self.rows.dtype),
+            mode="sum",
+        )
+        return pooled.view(len(boxes), size, size, self.rows.shape[1])
+
+    def _level_of(self, boxes: Tensor) -> Tensor:
+        sides = (boxes[:, 2:] - boxes[:, :2]).prod(dim=1).sqrt()
+        octaves = (sides / CANONICAL_BOX_SIZE + 1e-8).log2()
+        levels = (math.log2(CANONICAL_STRIDE) + octaves).floor() - math.log2(self.finest_stride)
+        return levels.clamp(0, len(self.levels) - 1).long()
+
+
+def _columns(table: Tensor, columns: Tensor) -> Tensor:
+    return table.gather(1, columns.expand(len(table), -1))
+
+
+def _taps(
+    start: Tensor, end: Tensor, length: Tensor, size: int, samples: int
+) -> tuple[Tensor, Tensor]:
+    """Along one axis, the two cells of every sample and their weights: (K, size * samples * 2)."""
+    steps = torch.arange(size * samples, dtype=start.dtype, device=start.device)
+    points = start[:, None] + (end - start)[:, None] * ((steps + 0.5) / len(steps))
+    last = length[:, None] - 1
+    inside = ((points >= -1) & (points <= last + 1)).to(points.dtype) / samples
+    points = points.clamp(min=0).minimum(last)
+    low = points.int()
+    fraction = points - low
+    cells = torch.stack([low, (low + 1).minimum(last)], dim=2)
+    weights = torch.stack([(1 - fraction) * inside, fraction * inside], dim=2)
+    return cells.flatten(1), weights.flatten(1)

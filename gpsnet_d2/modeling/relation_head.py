@@ -1,0 +1,212 @@
+"""GPS-Net proper: context, then object labels, then predicates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from gpsnet_d2.errors import GPSNetError
+from gpsnet_d2.layers.geometry import BOX_CODE_DIM, box_codes, candidate_pairs
+from gpsnet_d2.layers.pairs import PairGraph, UnionFeatures, full_precision
+from gpsnet_d2.layers.prior import FrequencyPrior, adjust_for_tail
+from gpsnet_d2.layers.ranking import best_triplets, score_promising_pairs
+from gpsnet_d2.modeling.losses import ObjectLoss, mean_by_protocol, sample_pairs
+from gpsnet_d2.modeling.nodes import Nodes, NodeTargets
+from gpsnet_d2.modeling.pyramid import Pyramid
+from gpsnet_d2.modeling.registries import build_context, build_predicate_head
+from gpsnet_d2.modeling.union_features import UnionEncoder
+from gpsnet_d2.structures.relations import Relations
+from gpsnet_d2.structures.scene_graph import Cut
+
+
+@dataclass
+class EncodedGraph:
+    """One graph after message passing.
+
+    Attributes:
+        nodes: (N, D) z.
+        logits: (N, C + 1) refined.
+        pairs: (P, 2) candidates.
+        unions: of the whole batch, in which this graph's pairs start at `first_pair`.
+    """
+
+    nodes: Tensor
+    logits: Tensor
+    pairs: Tensor
+    unions: UnionFeatures
+    first_pair: int
+
+
+class RelationHead(nn.Module):
+    """Turns the nodes of a batch of graphs into losses, or into refined labels and relations."""
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        appearance_dim: int,
+        num_classes: int,
+        node_dim: int,
+        dropout: float,
+        union_encoder: UnionEncoder,
+        context: Sequence[nn.Module],
+        predicate_head: nn.Module,
+        prior: FrequencyPrior,
+        object_loss: ObjectLoss,
+        overlap_only: bool,
+        pairs_per_image: int,
+        background_ratio: int,
+        cut: Cut,
+        tail_tau: float,
+    ) -> None:
+        super().__init__()
+        # One projection of [appearance; class scores; box], in parts that start equally strong.
+        self.from_appearance = nn.Sequential(
+            nn.Dropout(dropout), nn.Linear(appearance_dim, node_dim)
+        )
+        self.from_classes = nn.Linear(num_classes + 1, node_dim, bias=False)
+        self.from_box = nn.Linear(BOX_CODE_DIM, node_dim, bias=False)
+        nn.init.normal_(self.from_classes.weight, std=0.5)
+        self.union_encoder = union_encoder
+        self.context = nn.ModuleList(context)
+        # Starts by leaving the detector's logits as they are.
+        self.object_head = nn.Linear(node_dim, num_classes + 1)
+        nn.init.zeros_(self.object_head.weight)
+        nn.init.zeros_(self.object_head.bias)
+        self.predicate_head = predicate_head
+        self.prior = prior
+        self.object_loss = object_loss
+        self.overlap_only = overlap_only
+        self.pairs_per_image = pairs_per_image
+        self.background_ratio = background_ratio
+        self.cut = cut
+        self.tail_tau = tail_tau
+
+    @classmethod
+    def from_config(
+        cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec], appearance_dim: int
+    ) -> dict[str, Any]:
+        head, num_classes = cfg.MODEL.RELATION_HEAD, cfg.MODEL.ROI_HEADS.NUM_CLASSES
+        limits = (cfg.TEST.TRIPLETS_PER_IMAGE, cfg.TEST.PREDICATES_PER_PAIR)
+        if min(limits) < 0:
+            raise GPSNetError("TEST.TRIPLETS_PER_IMAGE and PREDICATES_PER_PAIR use 0 for no limit")
+        return {
+            "appearance_dim": appearance_dim,
+            "num_classes": num_classes,
+            "node_dim": head.NODE_DIM,
+            "dropout": head.DROPOUT,
+            "union_encoder": UnionEncoder(cfg, input_shape),
+            "context": build_context(cfg),
+            "predicate_head": build_predicate_head(cfg),
+            "prior": FrequencyPrior(num_classes, head.NUM_PREDICATES, head.PREDICATE.PRIOR),
+            "object_loss": ObjectLoss(cfg),
+            "overlap_only": head.OVERLAP_ONLY,
+            "pairs_per_image": head.PAIRS_PER_IMAGE,
+            "background_ratio": head.BACKGROUND_RATIO,
+            "cut": Cut(limits[0] or None, limits[1] or None),
+            "tail_tau": cfg.TEST.TAIL_TAU,
+        }
+
+    def encode(self, features: Pyramid, graphs: Sequence[Nodes]) -> list[EncodedGraph]:
+        """Message passing over all graphs at once."""
+        sizes = [len(graph.boxes) for graph in graphs]
+        pairs = [
+            candidate_pairs(g.boxes, overlapping=self.overlap_only and not g.protocol.gives_boxes)
+            for g in graphs
+        ]
+        batch = PairGraph(sizes, _renumbered(pairs, sizes))
+        boxes, appearance, logits, given = (
+            torch.cat([getattr(graph, name) for graph in graphs])
+            for name in ("boxes", "appearance", "logits", "given_classes")
+        )
+        places = torch.tensor([(*graph.image_size[::-1] * 2, graph.image) for graph in graphs])
+        places = places.repeat_interleave(torch.tensor(sizes), dim=0).to(boxes.device)
+        fractions, images = boxes / places[:, :4], places[:, 4]
+
+        one_hot = given[:, None] == torch.arange(logits.shape[1], device=given.device)
+        class_scores = torch.where(given[:, None] >= 0, one_hot, logits.detach().softmax(dim=1))
+        nodes = (
+            self.from_appearance(appearance)
+            + self.from_classes(class_scores)
+            + self.from_box(box_codes(fractions))
+        )
+        unions = self.union_encoder(features, boxes, fractions, images, batch.pairs)
+        for layer in self.context:
+            nodes = layer(nodes, batch, unions)
+        logits = logits + self.object_head(nodes)
+        first_pairs = accumulate(map(len, pairs), initial=0)
+        parts = zip(nodes.split(sizes), logits.split(sizes), pairs, first_pairs, strict=False)
+        return [EncodedGraph(z, refined, own, unions, first) for z, refined, own, first in parts]
+
+    def losses(
+        self, features: Pyramid, graphs: Sequence[Nodes], targets: Sequence[NodeTargets]
+    ) -> dict[str, Tensor]:
+        if not self.prior.filled and self.prior.kind != "none":
+            raise GPSNetError(
+                "the frequency prior is empty: before training, call "
+                "trainer.register_hooks([FrequencyPriorHook()])"
+            )
+        encoded = self.encode(features, graphs)
+        sizes = [len(graph.nodes) for graph in encoded]
+        logits = torch.cat([graph.logits for graph in encoded])
+        no_object, no_relation = logits.shape[1] - 1, self.prior.counts.shape[2] - 1
+        classes = torch.cat([F.pad(t.classes, (0, 1), value=no_object)[t.matches] for t in targets])
+        # Where labels are given, the object loss would only teach copying them.
+        labelling = [None if graph.protocol.gives_labels else graph.protocol for graph in graphs]
+        object_losses = self.object_loss(logits, classes, targets)
+
+        samples = [
+            sample_pairs(g.pairs, t, no_relation, self.pairs_per_image, self.background_ratio)
+            for g, t in zip(encoded, targets, strict=True)
+        ]
+        chosen = [(graph, rows) for graph, (rows, _) in zip(encoded, samples, strict=True)]
+        pairs = _renumbered([graph.pairs[rows] for graph, rows in chosen], sizes)
+        unions = encoded[0].unions.select(torch.cat([g.first_pair + rows for g, rows in chosen]))
+        labels = torch.where(classes == no_object, logits[:, :-1].argmax(dim=1), classes)
+        folds = torch.cat([F.pad(t.folds, (0, 1))[:1].expand(len(t.matches)) for t in targets])
+        prior = self.prior(*labels[pairs].unbind(1), folds[pairs[:, 0]])
+        nodes = torch.cat([graph.nodes for graph in encoded])
+        predicate_losses = F.cross_entropy(
+            full_precision(self.predicate_head(nodes, pairs, unions, prior)),
+            torch.cat([predicates for _, predicates in samples]),
+            reduction="none",
+        )
+        return {
+            "loss_object": mean_by_protocol(object_losses, sizes, labelling),
+            "loss_predicate": mean_by_protocol(
+                predicate_losses, [len(rows) for _, rows in chosen], [g.protocol for g in graphs]
+            ),
+        }
+
+    def relate(
+        self, graph: EncodedGraph, classes: Tensor, scores: Tensor, kept: Tensor
+    ) -> Relations:
+        """The best triplets among the nodes that are `kept`, a mask. All three are (N,)."""
+        candidates = kept[graph.pairs].all(dim=1).nonzero().squeeze(1)
+        pairs = graph.pairs[candidates]
+        predicate_counts = self.prior.predicate_counts() if self.tail_tau else None
+
+        def classify(rows: Tensor) -> Tensor:
+            unions = graph.unions.select(graph.first_pair + candidates[rows])
+            prior = self.prior(*classes[pairs[rows]].unbind(1))
+            logits = self.predicate_head(graph.nodes, pairs[rows], unions, prior)
+            probabilities = full_precision(logits).softmax(dim=1)[:, :-1]
+            if predicate_counts is None:
+                return probabilities
+            return adjust_for_tail(probabilities, predicate_counts, self.tail_tau)
+
+        bounds = scores[pairs].prod(dim=1)
+        rows, probabilities = score_promising_pairs(bounds, classify, self.cut.triplets)
+        return best_triplets(pairs[rows], probabilities, scores, self.cut)
+
+
+def _renumbered(pairs: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
+    """Each graph's (P_i, 2) pairs as one (P, 2) tensor of rows in the batch's nodes."""
+    offsets = accumulate(sizes, initial=0)
+    return torch.cat([own + offset for own, offset in zip(pairs, offsets, strict=False)])

@@ -1,0 +1,302 @@
+"""Detectron2's standard ROI heads, with a relation head after them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
+from detectron2.modeling.proposal_generator.proposal_utils import add_ground_truth_to_proposals
+from detectron2.structures import Boxes, ImageList, Instances, pairwise_iou
+from torch import Tensor
+from torch.nn import functional as F
+
+from gpsnet_d2.errors import GPSNetError, one_of
+from gpsnet_d2.layers.pairs import full_precision
+from gpsnet_d2.modeling.box_heads import Res5BoxHead
+from gpsnet_d2.modeling.detections import confident_and_distinct, select_detections
+from gpsnet_d2.modeling.nodes import Nodes, NodeTargets
+from gpsnet_d2.modeling.precision import autocast, precision_from_config
+from gpsnet_d2.modeling.pyramid import Pyramid
+from gpsnet_d2.modeling.relation_head import EncodedGraph, RelationHead
+from gpsnet_d2.modeling.training_record import TrainingRecord, settings_from_config
+from gpsnet_d2.protocols import Protocol, parse_protocols
+from gpsnet_d2.structures.scene_graph import MAX_BOXES
+
+# In the training record, beside the protocols: the model's own detector is fit for use.
+OWN_DETECTOR = "detection"
+# A given box is an object, so its background logit is set to this.
+NO_BACKGROUND = -1e4
+
+
+@ROI_HEADS_REGISTRY.register()
+class GPSNetROIHeads(StandardROIHeads):
+    """Adds `pred_relations` to the predictions, and needs `gt_relations` in the targets.
+
+    Args:
+        relation_head: None leaves only the detector.
+        box_strides: of the box head's maps.
+        box_sampling_ratio: if not 0, boxes are pooled by `FeatureTable` instead of `box_pooler`.
+        train_detector: False freezes the box, mask and keypoint heads.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        relation_head: RelationHead | None,
+        record: TrainingRecord,
+        train_protocols: Sequence[Protocol],
+        box_strides: Sequence[int],
+        box_sampling_ratio: int,
+        train_detector: bool,
+        precision: str,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.train_detector = train_detector
+        self._detector_parts = list(self.children())
+        if not train_detector:
+            self.requires_grad_(False)
+        self.relation_head = relation_head
+        self.record = record
+        if relation_head is None:
+            train_protocols = [Protocol.SGDET]
+        self.train_protocols = train_protocols
+        self.box_strides = box_strides
+        self.box_sampling_ratio = box_sampling_ratio
+        self.precision = precision
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        model = cfg.MODEL
+        freeze = one_of("MODEL.FREEZE", model.FREEZE, ("nothing", "before_pooling", "detector"))
+        if freeze != "nothing" and model.META_ARCHITECTURE == "GeneralizedRCNN":
+            raise GPSNetError("MODEL.FREEZE needs MODEL.META_ARCHITECTURE SceneGraphRCNN")
+        if not model.ROI_BOX_HEAD.NAME:  # as in the C4 configs
+            cfg = cfg.clone()
+            cfg.merge_from_other_cfg(CfgNode({"MODEL": {"ROI_BOX_HEAD": {"NAME": "Res5BoxHead"}}}))
+        arguments = super().from_config(cfg, input_shape)
+        shape = arguments["box_head"].output_shape
+        appearance_dim = shape.channels * (shape.height or 1) * (shape.width or 1)
+        is_aligned = model.ROI_BOX_HEAD.POOLER_TYPE == "ROIAlignV2"
+        return arguments | {
+            "relation_head": (
+                RelationHead(cfg, input_shape, appearance_dim) if model.RELATION_ON else None
+            ),
+            "record": TrainingRecord(settings_from_config(cfg)),
+            "train_protocols": parse_protocols(
+                "MODEL.RELATION_HEAD.TRAIN_PROTOCOLS", model.RELATION_HEAD.TRAIN_PROTOCOLS
+            ),
+            "box_strides": [input_shape[name].stride for name in model.ROI_HEADS.IN_FEATURES],
+            "box_sampling_ratio": model.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO if is_aligned else 0,
+            "train_detector": freeze != "detector",
+            "precision": precision_from_config(cfg),
+        }
+
+    @property
+    def trains_on_detections(self) -> bool:
+        return not all(protocol.gives_boxes for protocol in self.train_protocols)
+
+    def train(self, mode: bool = True) -> "GPSNetROIHeads":
+        super().train(mode)
+        for part in self._detector_parts:
+            part.train(mode and self.train_detector)
+        return self
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        if isinstance(self.box_head, Res5BoxHead):
+            for key in [key for key in state if key.startswith(f"{prefix}res5.")]:
+                state[f"{prefix}box_head.{key.removeprefix(prefix)}"] = state.pop(key)
+        self.record.note_load(self, state, prefix)
+        super()._load_from_state_dict(state, prefix, *args)
+
+    def forward(
+        self,
+        images: ImageList,
+        features: dict[str, Tensor],
+        proposals: list[Instances] | None,
+        targets: list[Instances] | None = None,
+        detections: list[Instances] | None = None,
+    ) -> tuple[list[Instances] | None, dict[str, Tensor]]:
+        """As `ROIHeads.forward`. Training needs no `proposals` if `detections` are handed in."""
+        features = Pyramid(features)
+        if not self.training:
+            assert proposals is not None
+            if self.relation_head is not None:
+                self.record.require(Protocol.SGDET.value)
+                self.record.require(OWN_DETECTOR)
+            return self.forward_with_given_boxes(features, self._detect(features, proposals)), {}
+
+        assert targets is not None
+        losses: dict[str, Tensor] = {}
+        if proposals is not None:
+            # Sampling repeats rows of the targets, which relations cannot follow.
+            objects = [_without(target, "gt_relations") for target in targets]
+            if self.train_detector:
+                proposals = self.label_and_sample_proposals(proposals, objects)
+                detections, losses = self._train_detector(features, proposals)
+            else:
+                proposals = add_ground_truth_to_proposals(objects, proposals)
+                detections = self._detect(features, proposals)
+        if self.relation_head is not None:
+            graphs, node_targets = self._training_graphs(features, targets, detections)
+            with autocast(self.precision, graphs[0].boxes.device, training=True):
+                losses |= self.relation_head.losses(features, graphs, node_targets)
+            has_detector = proposals is not None or not self.train_detector
+            tasks = [protocol.value for protocol in self.train_protocols]
+            self.record.note_training(tasks + [OWN_DETECTOR] * has_detector)
+        return proposals, losses
+
+    def forward_with_given_boxes(
+        self, features: dict[str, Tensor], instances: list[Instances]
+    ) -> list[Instances]:
+        """Add relations, then masks and keypoints.
+
+        Args:
+            instances: with `pred_boxes`. Those with `class_logits` are detections, which are
+                relabelled and thinned. Others are given boxes, which keep their order, count and
+                `scores`; they get `pred_classes` where these are missing or -1.
+        """
+        features = Pyramid(features)
+        if self.relation_head is not None:
+            graphs = self._prediction_graphs(features, instances)
+            with autocast(self.precision, graphs[0].boxes.device, training=False):
+                encoded = self.relation_head.encode(features, graphs)
+                instances = [self._relate(*both) for both in zip(instances, encoded, strict=True)]
+        instances = [_without(image, "class_logits") for image in instances]
+        with torch.autocast(instances[0].pred_boxes.device.type, enabled=False):
+            return super().forward_with_given_boxes(self._for_stock_heads(features), instances)
+
+    def _for_stock_heads(self, features: Pyramid) -> dict[str, Tensor]:
+        return features.in_fp32(self.box_in_features if self.mask_on or self.keypoint_on else ())
+
+    def _describe(self, features: Pyramid, boxes: list[Boxes]) -> Tensor:
+        """(K, A) the box head's features for each image's boxes."""
+        if self.box_sampling_ratio:
+            corners = torch.cat([image.tensor for image in boxes])
+            images = torch.repeat_interleave(torch.tensor([len(image) for image in boxes]))
+            table = features.table(self.box_in_features, self.box_strides)
+            size = self.box_pooler.output_size[0]
+            regions = table.pool(corners, images.to(corners.device), size, self.box_sampling_ratio)
+            regions = regions.permute(0, 3, 1, 2)
+        else:
+            regions = self.box_pooler(list(features.in_fp32(self.box_in_features).values()), boxes)
+        return self.box_head(regions).flatten(1)
+
+    def _predict(self, appearance: Tensor) -> tuple[Tensor, Tensor]:
+        logits, deltas = self.box_predictor(appearance)
+        return full_precision(logits), full_precision(deltas)
+
+    @torch.no_grad()
+    def _detect(self, features: Pyramid, proposals: list[Instances]) -> list[Instances]:
+        appearance = self._describe(features, [image.proposal_boxes for image in proposals])
+        return select_detections(self._predict(appearance), proposals, self.box_predictor)
+
+    def _train_detector(
+        self, features: Pyramid, proposals: list[Instances]
+    ) -> tuple[list[Instances] | None, dict[str, Tensor]]:
+        """The stock losses, and the detections that the same sampled proposals give."""
+        appearance = self._describe(features, [image.proposal_boxes for image in proposals])
+        predictions = self._predict(appearance)
+        losses = self.box_predictor.losses(predictions, proposals)
+        detections = None
+        if self.relation_head is not None:
+            detections = select_detections(predictions, proposals, self.box_predictor)
+        if self.train_on_pred_boxes:
+            refined = self.box_predictor.predict_boxes_for_gt_classes(predictions, proposals)
+            for image, boxes in zip(proposals, refined, strict=True):
+                image.proposal_boxes = Boxes(boxes.detach())
+        maps = self._for_stock_heads(features)
+        losses |= self._forward_mask(maps, proposals) | self._forward_keypoint(maps, proposals)
+        return detections, losses
+
+    def _nodes(
+        self, features: Pyramid, instances: list[Instances], protocols: Sequence[Protocol]
+    ) -> list[Nodes]:
+        """One graph an image, with no class given yet."""
+        appearance = self._describe(features, [image.pred_boxes for image in instances])
+        graphs = []
+        for number, own in enumerate(appearance.split([len(image) for image in instances])):
+            image, protocol = instances[number], protocols[number]
+            if protocol.gives_boxes:
+                logits = F.pad(self._predict(own)[0][:, :-1], (0, 1), value=NO_BACKGROUND)
+            else:
+                logits = image.class_logits
+            boxes = image.pred_boxes.tensor
+            unknown = torch.full((len(image),), -1, device=boxes.device)
+            graphs.append(Nodes(number, image.image_size, protocol, boxes, own, logits, unknown))
+        return graphs
+
+    def _training_graphs(
+        self, features: Pyramid, targets: list[Instances], detections: list[Instances] | None
+    ) -> tuple[list[Nodes], list[NodeTargets]]:
+        if not all(target.has("gt_relations") for target in targets):
+            raise GPSNetError("the targets have no gt_relations: load them with SceneGraphMapper")
+        graphs: list[Nodes] = []
+        true_nodes: list[Nodes] = []
+        for protocol in self.train_protocols:
+            protocols = [protocol] * len(targets)
+            if not protocol.gives_boxes:
+                assert detections is not None
+                graphs += self._nodes(features, detections, protocols)
+                continue
+            given = [Instances(t.image_size, pred_boxes=t.gt_boxes) for t in targets]
+            true_nodes = true_nodes or self._nodes(features, given, protocols)
+            for nodes, target in zip(true_nodes, targets, strict=True):
+                classes = target.gt_classes if protocol.gives_labels else nodes.given_classes
+                graphs.append(replace(nodes, protocol=protocol, given_classes=classes))
+        return graphs, [self._match(graph, targets[graph.image]) for graph in graphs]
+
+    def _match(self, graph: Nodes, target: Instances) -> NodeTargets:
+        if graph.protocol.gives_boxes:
+            matches = torch.arange(len(target), device=graph.boxes.device)
+        else:
+            best, labels = self.proposal_matcher(pairwise_iou(target.gt_boxes, Boxes(graph.boxes)))
+            matches = torch.where(labels == 1, best, len(target))
+        return NodeTargets(matches, target.gt_classes, target.gt_relations, target.gt_folds)
+
+    def _prediction_graphs(self, features: Pyramid, instances: list[Instances]) -> list[Nodes]:
+        protocols = []
+        for image in instances:
+            if len(image) > MAX_BOXES:
+                raise GPSNetError(f"{len(image)} boxes; the limit is {MAX_BOXES} in a photograph")
+            if image.has("class_logits"):
+                protocols.append(Protocol.SGDET)
+            elif image.has("pred_classes") and bool((image.pred_classes >= 0).all()):
+                protocols.append(Protocol.PREDCLS)
+            else:
+                protocols.append(Protocol.SGCLS)
+            self.record.require(protocols[-1].value if len(image) else None)
+        graphs = self._nodes(features, instances, protocols)
+        for graph, image in zip(graphs, instances, strict=True):
+            if graph.protocol.gives_boxes and image.has("pred_classes"):
+                graph.given_classes = image.pred_classes
+        return graphs
+
+    def _relate(self, image: Instances, graph: EncodedGraph) -> Instances:
+        assert self.relation_head is not None
+        scores, classes = graph.logits.softmax(dim=1)[:, :-1].max(dim=1)
+        if image.has("class_logits"):
+            # New labels can make two boxes the same object.
+            boxes = image.pred_boxes.tensor
+            rows = confident_and_distinct(boxes, scores, classes, self.box_predictor)
+        else:
+            rows = torch.arange(len(image), device=scores.device)
+            if image.has("pred_classes"):
+                is_given = image.pred_classes >= 0
+                classes = torch.where(is_given, image.pred_classes, classes)
+                scores = torch.where(is_given, 1, scores)
+            if image.has("scores"):
+                scores = torch.where(image.scores.isnan(), scores, image.scores)
+        kept = torch.zeros_like(classes, dtype=torch.bool).index_fill_(0, rows, True)
+        relations = self.relation_head.relate(graph, classes, scores, kept)
+        outputs = {"pred_classes": classes, "scores": scores, "pred_relations": relations}
+        return Instances(image.image_size, **image.get_fields() | outputs)[rows]
+
+
+def _without(instances: Instances, name: str) -> Instances:
+    fields = {key: value for key, value in instances.get_fields().items() if key != name}
+    return Instances(instances.image_size, **fields)

@@ -1,0 +1,109 @@
+"""u_ij: what the union box of a pair looks like, and how its two boxes lie."""
+
+import math
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from torch import Tensor, nn
+
+from gpsnet_d2.layers.geometry import PAIR_CODE_DIM, distinct_unions, pair_codes, union_boxes
+from gpsnet_d2.layers.pairs import UnionFeatures, chunks
+from gpsnet_d2.layers.pooling import CANONICAL_STRIDE, FeatureTable
+from gpsnet_d2.modeling.pyramid import Pyramid
+
+
+class UnionEncoder(nn.Module):
+    """Pools and encodes each distinct union box once.
+
+    Args:
+        levels: the maps to pool from, finest first.
+        channels: reduce the maps to this width first; 0 leaves them as they are.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        levels: dict[str, ShapeSpec],
+        channels: int,
+        resolution: int,
+        sampling_ratio: int,
+        num_fc: int,
+        dim: int,
+        geometry_dim: int,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.names = list(levels)
+        self.strides = [shape.stride for shape in levels.values()]
+        self.resolution = resolution
+        self.sampling_ratio = sampling_ratio
+        in_channels = levels[self.names[0]].channels
+        self.reduction = nn.Linear(in_channels, channels) if channels else None
+        layers: list[nn.Module] = []
+        for width in [(channels or in_channels) * resolution**2] + [dim] * (num_fc - 1):
+            layers += [nn.Linear(width, dim), nn.ReLU(inplace=True)]
+        self.visual = nn.Sequential(*layers, nn.Dropout(dropout))
+        self.geometry = nn.Sequential(
+            nn.Linear(PAIR_CODE_DIM, geometry_dim),
+            nn.ReLU(inplace=True),
+            nn.Linear(geometry_dim, geometry_dim),
+            nn.ReLU(inplace=True),
+        )
+        self.geometry_output = nn.Linear(geometry_dim, dim, bias=False)
+        for module in (*self.geometry, self.geometry_output):
+            if isinstance(module, nn.Linear):
+                nn.init.kaiming_uniform_(module.weight, a=0.5)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        union = cfg.MODEL.RELATION_HEAD.UNION
+        names = cfg.MODEL.ROI_HEADS.IN_FEATURES
+        if union.CHANNELS:
+            octaves = {n: abs(math.log2(input_shape[n].stride / CANONICAL_STRIDE)) for n in names}
+            names = [min(names, key=octaves.__getitem__)]
+        return {
+            "levels": {name: input_shape[name] for name in names},
+            "channels": union.CHANNELS,
+            "resolution": union.RESOLUTION,
+            "sampling_ratio": union.SAMPLING_RATIO,
+            "num_fc": union.NUM_FC,
+            "dim": union.DIM,
+            "geometry_dim": union.GEOMETRY_DIM,
+            "dropout": cfg.MODEL.RELATION_HEAD.DROPOUT,
+        }
+
+    def forward(
+        self, features: Pyramid, boxes: Tensor, fractions: Tensor, images: Tensor, pairs: Tensor
+    ) -> UnionFeatures:
+        """
+        Args:
+            boxes: (N, 4) in the input's pixels.
+            fractions: (N, 4) the same, as fractions of their image.
+            images: (N,) each box's place in the batch.
+            pairs: (P, 2).
+        """
+        examples, index = distinct_unions(boxes, images, pairs)
+        subjects, objects = pairs[examples].unbind(1)
+        unions, union_images = union_boxes(boxes[subjects], boxes[objects]), images[subjects]
+        table = self._table(features)
+        # Each chunk's backward pass fills a gradient as large as the table, so training uses one.
+        parts = [slice(None)] if self.training else chunks(len(unions), boxes.device)
+        visual = [
+            self.visual(
+                table.pool(
+                    unions[rows], union_images[rows], self.resolution, self.sampling_ratio
+                ).flatten(1)
+            )
+            for rows in parts
+        ]
+        geometry = self.geometry(pair_codes(fractions, pairs))
+        return UnionFeatures(torch.cat(visual), index, geometry, self.geometry_output.weight)
+
+    def _table(self, features: Pyramid) -> FeatureTable:
+        if self.reduction is None:
+            return features.table(self.names, self.strides)
+        reduced = [self.reduction(features[name].permute(0, 2, 3, 1)) for name in self.names]
+        return FeatureTable([level.permute(0, 3, 1, 2) for level in reduced], self.strides)

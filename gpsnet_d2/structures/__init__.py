@@ -1,0 +1,1 @@
+"""Records that every other package shares. Only `relations` and `catalog` import torch."""

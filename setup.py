@@ -1,0 +1,22 @@
+from pathlib import Path
+
+from setuptools import find_namespace_packages, find_packages, setup
+
+CONFIGS = "gpsnet_d2.configs"
+config_packages = [CONFIGS, *(f"{CONFIGS}.{name}" for name in find_namespace_packages("configs"))]
+
+setup(
+    name="gpsnet_d2",
+    version="0.1.0",
+    description="Scene graph generation with GPS-Net, as a Detectron2 extension",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=[*find_packages(include=["gpsnet_d2*"]), *config_packages],
+    package_dir={"gpsnet_d2": "gpsnet_d2", CONFIGS: "configs"},
+    package_data={"": ["*.yaml", "py.typed"]},
+    # Detectron2 is not on PyPI. It brings torch, Pillow, matplotlib, tabulate and pycocotools.
+    install_requires=["h5py", "msgspec", "numpy", "timm>=1.0"],
+    entry_points={"console_scripts": ["gpsnet = gpsnet_d2.cli.main:main"]},
+)

@@ -1,0 +1,26 @@
+"""Install environment.yml into a folder. `./run` calls this with the system's Python."""
+
+from __future__ import annotations
+
+import asyncio
+import platform
+import sys
+from pathlib import Path
+
+import rattler
+import yaml
+
+
+async def build(listing: Path, prefix: Path) -> None:
+    environment = yaml.safe_load(listing.read_text())
+    specs = environment["dependencies"]
+    if platform.machine() != "x86_64":
+        specs = [spec for spec in specs if "mkl" not in spec]
+    records = await rattler.solve(
+        environment["channels"], specs, virtual_packages=rattler.VirtualPackage.detect()
+    )
+    await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
+
+
+if __name__ == "__main__":
+    asyncio.run(build(Path(sys.argv[1]), Path(sys.argv[2])))
