@@ -1,7 +1,9 @@
 """Reading JSON against a schema, and writing files whole or not at all."""
 
+import gzip
 import json
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,10 +36,11 @@ def parse_json(text: bytes, schema: type[T]) -> T:
 
 def read_json(path: Path, schema: type[T]) -> T:
     try:
-        return parse_json(path.read_bytes(), schema)
+        text = path.read_bytes()
+        return parse_json(gzip.decompress(text) if path.suffix == ".gz" else text, schema)
     except OSError as error:
-        raise GPSNetError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
+        raise GPSNetError(f"{path}: {error.strerror or error}") from None
+    except (EOFError, ValueError, zlib.error) as error:
         raise GPSNetError(f"{path}: {error}") from None
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from gpsnet_d2.data.photographs import photograph_size, read_photograph
 from gpsnet_d2.errors import GPSNetError
-from gpsnet_d2.structures.problems import Problems, faults_of
+from gpsnet_d2.structures.problems import SHOWN_ERRORS, Problems, faults_of
 from gpsnet_d2.structures.scene_graph import SceneGraph, SceneGraphDataset
 from gpsnet_d2.structures.vocabulary import UNKNOWN
 
@@ -67,6 +68,10 @@ def check_photographs(graphs: Sequence[SceneGraph], problems: Problems, *, decod
     """
     with ThreadPoolExecutor() as pool:
         sizes = list(pool.map(partial(_measure, decode=decode), graphs))
+    if len(graphs) > SHOWN_ERRORS and not any(Path(graph.path).exists() for graph in graphs):
+        problems.error(graphs[0].place, f"{sizes[0]}, and so are all {len(graphs)}")
+        check_boxes(graphs, problems)
+        return
     for graph, size in zip(graphs, sizes, strict=True):
         stated = (graph.width, graph.height)
         if isinstance(size, GPSNetError):

@@ -15,10 +15,11 @@ Reader = Callable[[Problems], SceneGraphDataset]
 Splits = dict[str, Reader]
 
 
-def split_files(path: Path, pattern: str, split_of: Callable[[str], str]) -> dict[str, Path]:
-    """`path` itself if it matches `pattern`, or the files in it that do, by their split."""
+def split_files(path: Path, pattern: str) -> dict[str, Path]:
+    """`path` if it matches `pattern`, or the files in it that do, by what the `*` stands for."""
     files = sorted(path.glob(pattern)) if path.is_dir() else [path] * path.match(pattern)
-    return {split_of(file.stem): file for file in files}
+    start, end = pattern.split("*")
+    return {file.name.removeprefix(start).removesuffix(end): file for file in files}
 
 
 def first_existing(candidates: Iterable[Path]) -> Path:

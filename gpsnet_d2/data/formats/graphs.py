@@ -10,7 +10,7 @@ from gpsnet_d2.structures.scene_graph import SceneGraphDataset, vocabulary_of
 
 
 def find_splits(path: Path) -> Splits:
-    files = split_files(path, "*.jsonl", str) if path.is_dir() else {path.stem: path}
+    files = split_files(path, "*.jsonl") if path.is_dir() else {path.stem: path}
     return {split: partial(read, file) for split, file in files.items()}
 
 

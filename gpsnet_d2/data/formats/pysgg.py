@@ -35,7 +35,7 @@ class _Image(msgspec.Struct):
 def find_splits(path: Path) -> Splits:
     if (path / "annotations").is_dir():
         path = path / "annotations"
-    files = split_files(path, "vrd-*-anno.json", lambda stem: stem.split("-")[1])
+    files = split_files(path, "vrd-*-anno.json")
     return {split: partial(read, file) for split, file in files.items()}
 
 

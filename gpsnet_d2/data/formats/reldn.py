@@ -14,7 +14,7 @@ from gpsnet_d2.structures.vocabulary import Vocabulary
 def find_splits(path: Path) -> Splits:
     if (path / "rel").is_dir():
         path = path / "rel"
-    files = split_files(path, "detections_*.json", lambda stem: stem.removeprefix("detections_"))
+    files = split_files(path, "detections_*.json")
     return {split: partial(read, file, split) for split, file in files.items()}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gpsnet_d2.data.formats.common import Splits, look_up, split_files, stored_size
+from gpsnet_d2.data.formats.common import Splits, first_existing, look_up, split_files, stored_size
 from gpsnet_d2.files import read_json
 from gpsnet_d2.structures.problems import Problems
 from gpsnet_d2.structures.scene_graph import SceneGraph, SceneGraphDataset
@@ -29,15 +29,18 @@ class Relation(msgspec.Struct):
     object: Object
 
 
+class _Size(msgspec.Struct):
+    width: int
+    height: int
+
+
 def find_splits(path: Path) -> Splits:
     if (path / "json_dataset").is_dir():
         path = path / "json_dataset"
-    files = split_files(path, "annotations_*.json", lambda stem: stem.removeprefix("annotations_"))
-    return {
-        split: partial(read, file, split)
-        for split, file in files.items()
-        if path.is_dir() or file.with_name("predicates.json").exists()
-    }
+    if path.suffix == ".json" and not path.with_name("predicates.json").exists():
+        return {}  # a COCO file may have such a name too
+    files = split_files(path, "annotations_*.json.gz") | split_files(path, "annotations_*.json")
+    return {split: partial(read, file, split) for split, file in files.items()}
 
 
 def graph_fields(
@@ -67,10 +70,14 @@ def graph_fields(
 
 def read(path: Path, split: str, problems: Problems) -> SceneGraphDataset:
     folder = path.absolute().parent
+    # A folder of further annotations, beside vrd/, shares its names.
+    names = first_existing(f / "objects.json" for f in (folder, folder.parent / "vrd/json_dataset"))
     vocabulary = Vocabulary(
-        read_json(folder / "objects.json", tuple[str, ...]),
-        read_json(folder / "predicates.json", tuple[str, ...]),
+        read_json(names, tuple[str, ...]),
+        read_json(names.with_name("predicates.json"), tuple[str, ...]),
     )
+    listing = next(folder.glob(f"{split}_image_metadata.json*"), None)
+    sizes = read_json(listing, dict[str, _Size]) if listing else {}
     photographs = folder.parent / "sg_dataset" / f"sg_{split}_images"
     # A photograph that is listed as .jpg is a .gif on disk.
     by_stem = {file.stem: file for file in photographs.glob("*")}
@@ -79,7 +86,8 @@ def read(path: Path, split: str, problems: Problems) -> SceneGraphDataset:
         file = photographs / name
         if not file.exists():
             file = by_stem.get(file.stem, file)
-        width, height = stored_size(file) or (None, None)
+        listed = (sizes[name].width, sizes[name].height) if name in sizes else (None, None)
+        width, height = stored_size(file) or listed
         fields = graph_fields(relations, [], vocabulary, f"{path}[{name}]", problems)
         graphs.append(
             SceneGraph(name, str(file), width=width, height=height, image_id=name, **fields)

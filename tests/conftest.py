@@ -1,0 +1,63 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from detectron2.utils.env import seed_all_rng
+
+from gpsnet_d2 import register_scene_graph_dataset
+from gpsnet_d2.data.shapes import write_shapes
+from tests.helpers import run_script, shapes_config, train
+
+
+def pytest_runtest_setup(item):
+    for marker, available, need in (
+        ("data", os.environ.get("GPSNET_TEST_DATA"), "$GPSNET_TEST_DATA"),
+        ("hub", os.environ.get("GPSNET_TEST_HUB"), "$GPSNET_TEST_HUB"),
+        ("gpu", torch.cuda.is_available(), "CUDA"),
+    ):
+        if item.get_closest_marker(marker) and not available:
+            pytest.skip(f"needs {need}")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    seed_all_rng(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    return Path(os.environ["GPSNET_TEST_DATA"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shapes(tmp_path_factory):
+    """The folder of the data sets `small_train` and `small_test`."""
+    folder = tmp_path_factory.mktemp("shapes")
+    write_shapes(folder, {"train": 40, "test": 8})
+    for name in ("small_train", "small_test"):
+        register_scene_graph_dataset(name, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The folder and the output of `gpsnet demo`, which trains configs/shapes.yaml in full."""
+    folder = tmp_path_factory.mktemp("demo")
+    process = run_script("gpsnet", "demo", "--output", folder, XDG_CACHE_HOME=folder)
+    assert process.returncode == 0, process.stderr
+    return folder, process
+
+
+@pytest.fixture(scope="session")
+def trained(demo):
+    """A checkpoint that has learnt the shapes."""
+    return demo[0] / "model_final.pth"
+
+
+@pytest.fixture(scope="session")
+def barely_trained(tmp_path_factory):
+    """A checkpoint after two steps."""
+    folder = tmp_path_factory.mktemp("barely")
+    train(shapes_config(folder))
+    return folder / "model_final.pth"

@@ -1,0 +1,125 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from detectron2.data import DatasetCatalog
+from detectron2.modeling import build_model
+from detectron2.utils.events import EventStorage
+
+from gpsnet_d2 import SceneGraph, SceneGraphMapper, configure_for_data, model_zoo
+from gpsnet_d2.cli.main import main
+from gpsnet_d2.engine import runs
+from gpsnet_d2.engine.hooks import fill_prior
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = Path(__file__).parent / "reference"
+HEAD = "MODEL.RELATION_HEAD"
+SMALL_RUN = {
+    "DATASETS.TRAIN": ("small_train",),
+    "DATASETS.TEST": (),
+    "DATALOADER.NUM_WORKERS": 0,
+    "SOLVER.MAX_ITER": 2,
+    "SOLVER.WARMUP_ITERS": 0,
+    "SOLVER.IMS_PER_BATCH": 2,
+    "INPUT.MIN_SIZE_TRAIN": (128,),
+    "INPUT.MIN_SIZE_TEST": 128,
+}
+
+
+def override(cfg, settings):
+    cfg.merge_from_list([item for pair in settings.items() for item in pair])
+    return cfg
+
+
+def shapes_config(folder="", settings=None):
+    cfg = model_zoo.get_config("shapes")
+    override(cfg, SMALL_RUN | {"OUTPUT_DIR": str(folder)} | (settings or {}))
+    configure_for_data(cfg)
+    return cfg
+
+
+def train(cfg, resume=False):
+    return runs.train(cfg, resume=resume)
+
+
+def ready_model(cfg):
+    model = build_model(cfg)
+    fill_prior(model, cfg)
+    return model
+
+
+def training_step(model, cfg, records=None):
+    """The losses of one batch, after their backward pass."""
+    mapper = SceneGraphMapper(cfg, is_train=True)
+    records = records or DatasetCatalog.get("small_train")[:2]
+    with EventStorage():
+        losses = model.train()([mapper(record) for record in records])
+    sum(losses.values()).backward()
+    assert all(torch.isfinite(loss) for loss in losses.values()), losses
+    assert all(p.grad is None or torch.isfinite(p.grad).all() for p in model.parameters())
+    return losses
+
+
+def run_script(*command, **environment):
+    """`train_net.py ...` or `gpsnet ...` in a process of its own."""
+    program = [ROOT / command[0]]
+    if command[0] == "gpsnet":
+        program = ["-c", "import sys; from gpsnet_d2.cli.main import main; sys.exit(main())"]
+    return subprocess.run(
+        [sys.executable, *map(str, [*program, *command[1:]])],
+        env=os.environ | {key: str(value) for key, value in environment.items()},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+
+
+def gpsnet(capsys, *arguments):
+    """The exit status, standard output and standard error of a command."""
+    capsys.readouterr()
+    status = main(list(map(str, arguments)))
+    return status, *capsys.readouterr()
+
+
+def score(capsys, *arguments):
+    status, output, errors = gpsnet(capsys, "score", *arguments, "--json")
+    assert status == 0, errors
+    return json.loads(output)
+
+
+def write_lines(path, *lines):
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return path
+
+
+def random_boxes(count, width=320, height=240, dtype=torch.float32):
+    corners = torch.rand(count, 2, 2, dtype=dtype).sort(dim=1).values.flatten(1)
+    return corners * torch.tensor([width, height] * 2)
+
+
+def random_graph(rng, name, boxes=6, relations=8, labels="ab", predicates="pqr"):
+    """On a coarse grid, so that boxes often overlap by exactly a half, or coincide."""
+    starts = rng.integers(0, 3, (boxes, 2)) * 5
+    relations = relations if boxes else 0
+    return SceneGraph(
+        name,
+        name,
+        boxes=np.hstack([starts, starts + rng.choice([9, 14, 19], (boxes, 2))]),
+        labels=rng.choice(list(labels), boxes).tolist(),
+        pairs=rng.integers(0, max(boxes, 1), (relations, 2)),
+        predicates=rng.choice(list(predicates), relations).tolist(),
+    )
+
+
+def content(graph):
+    """What two readings of one graph must agree on."""
+    return (
+        graph.boxes.round(4).tolist(),
+        list(graph.labels),
+        graph.pairs.tolist(),
+        list(graph.predicates),
+    )

@@ -1,0 +1,1 @@
+"""Slow, plain statements of what the package computes. Tests and benchmarks compare with them."""

@@ -1,0 +1,154 @@
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+from detectron2.data import DatasetCatalog
+from detectron2.structures import Boxes, Instances
+
+from gpsnet_d2 import (
+    GPSNetError,
+    Relations,
+    SceneGraphEvaluator,
+    SceneGraphPredictor,
+    read_graphs,
+    write_graphs,
+)
+from gpsnet_d2.data.sources import load_dataset
+from gpsnet_d2.engine.runs import evaluate
+from gpsnet_d2.evaluation.box_ap import box_ap
+from gpsnet_d2.evaluation.measures import MEASURES
+from gpsnet_d2.structures.catalog import load_registered
+from tests.helpers import HEAD, REFERENCE, score, shapes_config, train
+
+METRICS = REFERENCE / "metrics"
+EVERYTHING = {"DATASETS.TEST": ("small_test",), "TEST.MEASURES": tuple(MEASURES)}
+
+
+def reference_results(share=slice(None)):
+    truth = load_dataset(METRICS / "truth.jsonl")
+    names = truth.vocabulary
+    training = load_dataset(METRICS / "train.jsonl").graphs
+    evaluator = SceneGraphEvaluator(
+        truth=truth, vocabulary=names, measures=MEASURES, training=training
+    )
+    for graph in list(read_graphs(METRICS / "predictions.jsonl"))[share]:
+        predicates = names.predicate_index.numbers(graph.predicates)
+        scores = torch.tensor(graph.relation_scores if len(predicates) else [])
+        instances = Instances(
+            (graph.height, graph.width),
+            pred_boxes=Boxes(torch.tensor(graph.boxes)),
+            pred_classes=torch.tensor(names.object_index.numbers(graph.labels)),
+            scores=torch.tensor(graph.object_scores if len(graph.boxes) else []),
+            pred_relations=Relations(len(graph.boxes), graph.pairs, predicates, scores),
+        )
+        evaluator.process([{"file_name": graph.path}], [{"instances": instances}])
+    return evaluator.evaluate()
+
+
+def test_the_evaluator_gives_the_reference_figures():
+    results = reference_results()
+    for protocol, expected in json.loads((METRICS / "expected.json").read_text()).items():
+        found = {key: results[f"sgdet/{protocol}"][key] for key in expected}
+        assert found == pytest.approx(expected, abs=1e-4)
+
+
+def evaluate_a_share(rank, folder):
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    # In reverse, and overlapping by one, as a padding sampler would.
+    if results := reference_results(slice(14, None, -1) if rank else slice(14, None)):
+        (folder / f"{rank}.json").write_text(json.dumps(results))
+    torch.distributed.destroy_process_group()
+
+
+def test_two_processes_give_the_figures_of_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(evaluate_a_share, (tmp_path,), nprocs=2)
+    assert [json.loads(path.read_text()) for path in tmp_path.glob("*.json")] == [
+        reference_results()
+    ]
+
+
+def test_saved_predictions_score_to_the_same_figures(capsys, barely_trained, shapes, tmp_path):
+    results = evaluate(shapes_config(tmp_path, EVERYTHING | {"MODEL.WEIGHTS": str(barely_trained)}))
+    assert {"A@20", "ngR@100"} <= results["sgcls/vg"].keys()
+    assert "predicate_R@50_k=all" in results["predcls/vrd"]
+    for task in results.keys() - {"bbox"}:
+        protocol, measures = task.split("/")
+        saved = tmp_path / "inference/small_test" / f"{protocol}.jsonl"
+        assert (
+            score(capsys, shapes, saved, "--protocol", measures, "--train", shapes) == results[task]
+        )
+
+
+@pytest.mark.parametrize("protocol", ["predcls", "sgdet"])
+def test_the_saved_cut_loses_nothing(capsys, barely_trained, shapes, tmp_path, protocol):
+    common = {"MODEL.WEIGHTS": str(barely_trained), "MODEL.PRECISION": "fp32"}
+    results = evaluate(
+        shapes_config(tmp_path, EVERYTHING | common | {"TEST.PROTOCOLS": (protocol,)})
+    )
+    uncut = ["TEST.TRIPLETS_PER_IMAGE", 0, "TEST.PREDICATES_PER_PAIR", 0, "MODEL.PRECISION", "fp32"]
+    predictor = SceneGraphPredictor(barely_trained, uncut)
+    graphs = [
+        predictor(true.path, *((true.boxes, true.labels) if protocol == "predcls" else ()))
+        for true in load_registered("small_test").graphs
+    ]
+    assert max(len(graph.pairs) for graph in graphs) > 150
+    write_graphs(tmp_path / "uncut.jsonl", graphs)
+    for measures in MEASURES:
+        found = score(
+            capsys, shapes, tmp_path / "uncut.jsonl", "--protocol", measures, "--train", shapes
+        )
+        assert found == pytest.approx(results[f"{protocol}/{measures}"])
+
+
+def test_one_pass_of_the_sweep_equals_turning_the_dial(barely_trained, tmp_path):
+    def figures(settings):
+        common = {"MODEL.WEIGHTS": str(barely_trained), "TEST.PROTOCOLS": ("predcls",)}
+        return evaluate(shapes_config(tmp_path, EVERYTHING | common | settings))
+
+    swept = figures({"TEST.TAIL_SWEEP": (0, 2), "TEST.TAIL_TAU": 0.5})
+    for tau in (0.0, 2.0):
+        assert (
+            swept[f"predcls/tau={tau:g}"].items()
+            <= figures({"TEST.TAIL_TAU": tau})["predcls/vg"].items()
+        )
+    assert swept["predcls/tau=0"] != swept["predcls/tau=2"]
+    assert (tmp_path / "inference/small_test/predcls_tail_sweep.png").exists()
+
+
+def store_detections(path, name):
+    graphs = load_registered(name).graphs
+    stored = [
+        replace(g, file_name=g.path, boxes=g.boxes + 1, object_scores=0 * g.boxes[:, 0] + 0.9)
+        for g in graphs
+    ]
+    write_graphs(path, stored[::-1])
+    return (str(path),)
+
+
+def test_sgdet_on_stored_detections(tmp_path):
+    settings = {
+        f"DATASETS.DETECTIONS_{split.upper()}": store_detections(tmp_path / split, f"small_{split}")
+        for split in ("train", "test")
+    }
+    settings |= {f"{HEAD}.TRAIN_PROTOCOLS": ("sgdet",), "TEST.PROTOCOLS": ("sgdet",)}
+    results = train(shapes_config(tmp_path, EVERYTHING | settings | {"SOLVER.MAX_ITER": 120}))
+    assert results["bbox"]["AP50"] == pytest.approx(100)
+    assert results["sgdet/vg"]["R@100"] > 60
+    with pytest.raises(GPSNetError, match="not trained for detection"):
+        SceneGraphPredictor(tmp_path / "model_final.pth")(
+            DatasetCatalog.get("small_test")[0]["file_name"]
+        )
+
+    settings["DATASETS.DETECTIONS_TEST"] = settings["DATASETS.DETECTIONS_TRAIN"]
+    with pytest.raises(GPSNetError, match="no line for images/test_0000.jpg"):
+        train(shapes_config(tmp_path, EVERYTHING | settings))
+
+
+def test_box_ap():
+    dataset = load_registered("small_test")
+    for shift, expected in ((0, 100), (500, 0)):
+        moved = [replace(graph, boxes=graph.boxes + shift) for graph in dataset.graphs]
+        found = box_ap(dataset.graphs, moved, dataset.vocabulary)
+        assert found == pytest.approx(dict.fromkeys(("AP", "AP50", "AP75"), expected))

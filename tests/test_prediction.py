@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+import torch
+from detectron2.engine import DefaultPredictor
+from detectron2.structures import Boxes, Instances, pairwise_iou
+
+from gpsnet_d2 import GPSNetError, SceneGraphPredictor, config_from_checkpoint
+from gpsnet_d2.data.photographs import read_photograph
+from gpsnet_d2.data.shapes import predicate_between
+from gpsnet_d2.structures.catalog import load_registered
+from tests.helpers import HEAD, override, shapes_config, train
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return max(load_registered("small_test").graphs, key=lambda graph: len(graph.pairs))
+
+
+@pytest.fixture(scope="module")
+def image(truth):
+    return read_photograph(truth.path)[:, :, ::-1]
+
+
+@pytest.fixture(scope="module")
+def predictor(trained):
+    return SceneGraphPredictor(trained)
+
+
+def test_the_demo_prints_triplets_and_saves_a_picture(demo):
+    folder, process = demo
+    assert len(process.stdout.splitlines()) == 10
+    assert all(line.count(" - ") == 2 for line in process.stdout.splitlines())
+    assert list(folder.glob("*_graph.jpg"))
+    assert "Traceback" not in process.stderr
+    assert "Warning" not in process.stderr
+
+
+def test_the_stock_predictor_gives_true_relations_in_original_pixels(trained, truth, image):
+    cfg = config_from_checkpoint(trained)
+    instances = DefaultPredictor(cfg)(image.repeat(3, axis=0).repeat(3, axis=1))["instances"]
+    assert instances.image_size == (3 * truth.height, 3 * truth.width)
+    scores = instances.pred_relations.scores
+    assert torch.equal(scores, scores.sort(descending=True).values)
+    assert len(instances.pred_relations.pairs.unique(dim=0)) == len(scores) <= 100
+
+    confident = instances[instances.scores > 0.5].to("cpu")
+    overlaps, rows = pairwise_iou(confident.pred_boxes, Boxes(3 * truth.boxes)).max(dim=1)
+    assert sorted(rows.tolist()) == list(range(len(truth.boxes)))
+    assert overlaps.min() > 0.6
+    best = confident.pred_relations.select_edges(slice(4))
+    for pair, predicate in zip(rows[best.pairs], best.predicates, strict=True):
+        assert cfg.MODEL.PREDICATE_NAMES[predicate] == predicate_between(*truth.boxes[pair])
+
+
+def test_both_predictors_agree(trained, predictor, truth, image):
+    relations = DefaultPredictor(config_from_checkpoint(trained))(image)["instances"].pred_relations
+    for graph in (predictor(image), predictor(truth.path)):
+        assert graph.pairs.tolist() == relations.pairs.tolist()
+        np.testing.assert_allclose(graph.relation_scores, relations.scores, rtol=1e-5)
+
+
+def test_given_boxes_keep_their_order_and_values(predictor, truth):
+    boxes = [*truth.boxes.tolist(), [7.123456789, 7, 7.123456789, 7], [-30, 100, 900, 300]]
+    labels = [None] * len(truth.boxes) + ["Circle", "square"]
+    graph = predictor(truth.path, boxes, labels)
+    assert graph.boxes.tolist() == boxes
+    assert graph.labels == [*truth.labels, "circle", "square"]
+    assert graph.object_scores[-2:].tolist() == [1, 1]
+
+
+def test_given_scores_are_kept_and_the_input_is_not_changed(predictor, truth, image):
+    boxes, scores = Boxes(2 * truth.boxes), torch.rand(len(truth.boxes))
+    given = Instances((256, 384), pred_boxes=boxes.clone(), scores=scores)
+    item = {"image": torch.tensor(image.copy()).permute(2, 0, 1), "height": 256, "width": 384}
+    instances = predictor.model([item | {"given_objects": given}])[0]["instances"]
+    assert torch.equal(instances.scores, scores)
+    assert torch.equal(instances.pred_boxes.tensor, boxes.tensor)
+    assert torch.equal(given.pred_boxes.tensor, boxes.tensor)
+
+
+@pytest.mark.parametrize("boxes", [[], [[5, 5, 40, 40]]])
+@pytest.mark.parametrize("labelled", [True, False])
+def test_too_few_boxes_give_an_empty_graph(predictor, image, boxes, labelled):
+    graph = predictor(image, boxes, ["circle"] * len(boxes) if labelled else None)
+    assert (len(graph.boxes), graph.pairs.shape, graph.predicates) == (len(boxes), (0, 2), [])
+
+
+@pytest.mark.parametrize("size", [(128, 192), (1, 1)])
+def test_no_detections_give_an_empty_graph(trained, size):
+    cfg = override(config_from_checkpoint(trained), {"MODEL.ROI_HEADS.SCORE_THRESH_TEST": 0.9})
+    instances = DefaultPredictor(cfg)(np.full((*size, 3), 240, np.uint8))["instances"]
+    assert (len(instances), instances.pred_relations.pairs.shape) == (0, (0, 2))
+
+
+@pytest.mark.parametrize(
+    ("boxes", "labels", "message"),
+    [
+        ([[1, 2, 3]], None, r"must be \(N, 4\)"),
+        ([[9, 9, 1, 1]], None, "inverted"),
+        ([[1, 1, 9, 9]], ["sqare"], r"nearest are \['square'"),
+        ([[1, 1, 9, 9]], [], "1 boxes, but 0 labels"),
+        ([[1, 1, 9, 9]] * 1001, None, "the limit is 1000"),
+    ],
+)
+def test_bad_boxes(predictor, image, boxes, labels, message):
+    with pytest.raises(GPSNetError, match=message):
+        predictor(image, boxes, labels)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"MODEL.WEIGHTS": ""}, "relation head is untrained"),
+        ({f"{HEAD}.NUM_PREDICATES": 7}, "does not match"),
+        ({"MODEL.ROI_HEADS.NUM_CLASSES": 5}, "another shape"),
+        ({f"{HEAD}.PREDICATE.PRIOR": "softened"}, "PRIOR 'log', not 'softened'"),
+        ({f"{HEAD}.CONTEXT.NAME": ""}, "CONTEXT.NAME 'DMP', not ''"),
+        ({"MODEL.TIMM.NAME": "resnet18"}, "such as backbone"),
+        ({"INPUT.FORMAT": "BGR"}, "INPUT.FORMAT"),
+    ],
+)
+def test_an_untrained_or_mismatched_head_is_an_error(barely_trained, image, settings, message):
+    cfg = override(config_from_checkpoint(barely_trained), settings)
+    with pytest.raises(GPSNetError, match=message):
+        DefaultPredictor(cfg)(image)
+
+
+def test_a_protocol_that_was_not_trained_is_an_error(tmp_path, image):
+    train(shapes_config(tmp_path, {f"{HEAD}.TRAIN_PROTOCOLS": ("PredCls",)}))
+    predictor = SceneGraphPredictor(tmp_path / "model_final.pth")
+    assert len(predictor(image, [[1, 1, 9, 9]] * 2, ["circle"] * 2).pairs) == 2
+    with pytest.raises(GPSNetError, match="not trained for sgdet"):
+        predictor(image)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("precision", ["fp32", "auto", "bf16"])
+def test_devices_and_precisions_agree(trained, truth, device, precision):
+    exact, other = (
+        SceneGraphPredictor(trained, ["MODEL.DEVICE", d, "MODEL.PRECISION", p])(truth.path)
+        for d, p in (("cpu", "fp32"), (device, precision))
+    )
+    np.testing.assert_allclose(other.relation_scores[:5], exact.relation_scores[:5], atol=0.05)
+    sure = exact.boxes[exact.object_scores > 0.5]
+    assert pairwise_iou(Boxes(sure), Boxes(other.boxes)).amax(dim=1).min() > 0.85

@@ -1,0 +1,133 @@
+import pytest
+import torch
+from detectron2.layers import ShapeSpec
+
+from gpsnet_d2 import Relations
+from gpsnet_d2.config import load_config
+from gpsnet_d2.layers.geometry import candidate_pairs
+from gpsnet_d2.modeling.losses import sample_pairs
+from gpsnet_d2.modeling.nodes import Nodes, NodeTargets
+from gpsnet_d2.modeling.pyramid import Pyramid
+from gpsnet_d2.modeling.relation_head import RelationHead
+from gpsnet_d2.protocols import Protocol
+from tests.helpers import HEAD, override, random_boxes
+from tests.oracles import equations
+
+STRIDES = {"p2": 4, "p3": 8, "p4": 16, "p5": 32}
+CLASSES, PREDICATES, APPEARANCE = 5, 4, 12
+PAPER_FORM = {
+    "UNION.CHANNELS": 0,
+    "UNION.RESOLUTION": 7,
+    "UNION.NUM_FC": 2,
+    "PREDICATE.PRIOR": "softened",
+}
+VARIANTS = [
+    {},
+    PAPER_FORM,
+    {"CONTEXT.STACKING": False, "PREDICATE.GATE": False},
+    {"CONTEXT.NUM_LAYERS": 2, "PREDICATE.PRIOR": "none"},
+]
+
+
+def build_head(variant):
+    sizes = {"NODE_DIM": 16, "UNION.DIM": 24, "UNION.CHANNELS": 4, "PREDICATE.FUSION_DIM": 20}
+    settings = {
+        f"{HEAD}.{k}": v for k, v in (sizes | {"NUM_PREDICATES": PREDICATES} | variant).items()
+    }
+    roi = {"MODEL.ROI_HEADS.IN_FEATURES": list(STRIDES), "MODEL.ROI_HEADS.NUM_CLASSES": CLASSES}
+    shapes = {name: ShapeSpec(channels=6, stride=stride) for name, stride in STRIDES.items()}
+    head = RelationHead(override(load_config(None), settings | roi), shapes, APPEARANCE).double()
+    for layer in (head.object_head, head.predicate_head.classifier):
+        torch.nn.init.normal_(layer.weight, std=0.1)
+    limits = (10, CLASSES, CLASSES, PREDICATES + 1, 9)
+    head.prior.fill(torch.stack([torch.randint(limit, (40,)) for limit in limits], dim=1), 10)
+    return head
+
+
+def random_maps(images):
+    return {
+        name: torch.randn(images, 6, 480 // stride, 640 // stride).double().requires_grad_()
+        for name, stride in STRIDES.items()
+    }
+
+
+def random_nodes(image, count, protocol=Protocol.SGCLS):
+    given = torch.randint(CLASSES, (count,)) if protocol.gives_labels else torch.full((count,), -1)
+    boxes = random_boxes(count, 640, 480, torch.float64)
+    appearance, logits = (torch.randn(count, n).double() for n in (APPEARANCE, CLASSES + 1))
+    return Nodes(image, (480, 640), protocol, boxes, appearance, logits, given)
+
+
+def of_image(maps, image):
+    return {name: level[image : image + 1] for name, level in maps.items()}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("protocol", [Protocol.PREDCLS, Protocol.SGCLS])
+@torch.no_grad()
+def test_predictions_equal_the_transcription(variant, protocol):
+    head, maps = build_head(variant).eval(), random_maps(2)
+    graphs = [random_nodes(0, 7, protocol), random_nodes(1, 50, protocol)]  # 50 need several chunks
+    for nodes, encoded in zip(graphs, head.encode(Pyramid(maps), graphs), strict=True):
+        scores, classes = encoded.logits.softmax(dim=1)[:, :-1].max(dim=1)
+        if protocol.gives_labels:
+            scores, classes = torch.ones_like(scores), nodes.given_classes
+        relations = head.relate(encoded, classes, scores, scores > -1)
+        expected = equations.best_triplets(head, of_image(maps, nodes.image), nodes)
+        torch.testing.assert_close(
+            (relations.pairs, relations.predicates, relations.scores), expected
+        )
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_losses_and_gradients_equal_the_transcription(variant):
+    softened = {"PREDICATE.PRIOR": "softened"}  # the folds of `log` have a test of their own
+    head = build_head(softened | variant | {"BACKGROUND_RATIO": 50, "PAIRS_PER_IMAGE": 5000})
+    maps, graphs = random_maps(2), [random_nodes(0, 6), random_nodes(1, 4)]
+    rows = torch.tensor([[0, 1, 2], [1, 0, 0], [2, 1, 3]])
+    priorities = torch.tensor([2 / 3, 1, 1 / 3, 0, 0, 0]).double()
+    targets, object_losses, predicate_losses = [], [], []
+    for nodes in graphs:
+        count = len(nodes.boxes)
+        classes = torch.randint(CLASSES, (count,))
+        relations = Relations(count, rows[:, :2], rows[:, 2])
+        targets.append(NodeTargets(torch.arange(count), classes, relations, classes * 0))
+
+        z, logits, pairs, u = equations.encode(head, of_image(maps, nodes.image), nodes)
+        p, theta = logits.softmax(dim=1)[range(count), classes], priorities[:count]
+        gamma = (-((1 - theta) ** 4) * theta.log()).clamp(max=2)
+        object_losses.append(-((1 - p.detach()) ** gamma) * p.log())
+        labels = torch.full((count, count), PREDICATES).index_put(tuple(rows.T[:2]), rows[:, 2])
+        log_p = equations.predicate_logits(head, z, pairs, u, classes).log_softmax(dim=1)
+        predicate_losses.append(-log_p[range(len(pairs)), labels[tuple(pairs.T)]])
+
+    ours = list(head.losses(Pyramid(maps), graphs, targets).values())
+    theirs = [torch.cat(object_losses).mean(), torch.cat(predicate_losses).mean()]
+    torch.testing.assert_close(ours, theirs)
+    inputs = [*head.parameters(), *(maps[name] for name in head.union_encoder.names)]
+    torch.testing.assert_close(*(torch.autograd.grad(sum(x), inputs) for x in (ours, theirs)))
+
+
+def test_only_detections_are_held_to_overlapping_pairs():
+    head = build_head({"OVERLAP_ONLY": True})
+    graphs = [random_nodes(0, 3, protocol) for protocol in (Protocol.SGCLS, Protocol.SGDET)]
+    for graph in graphs:
+        graph.boxes = torch.tensor([[0, 0, 50, 50], [40, 40, 90, 90], [99, 0, 120, 30]]).double()
+    given, detected = head.encode(Pyramid(random_maps(1)), graphs)
+    assert len(given.pairs) == 6
+    assert detected.pairs.tolist() == [[0, 1], [1, 0]]
+
+
+def test_pair_sampling():
+    # Nodes 0 and 1 are both the true object 0; nodes from 3 on are no object.
+    matches = torch.tensor([0, 0, 1, 2, 2, 2, 2])
+    relations = Relations(2, [[0, 1], [0, 1]], [4, 5])
+    targets = NodeTargets(matches, torch.zeros(2), relations, torch.zeros(2))
+    pairs, seen = candidate_pairs(random_boxes(7)), set()
+    for _ in range(20):
+        rows, labels = sample_pairs(pairs, targets, background=9, limit=64, background_ratio=3)
+        assert sorted(pairs[rows[labels != 9]].tolist()) == [[0, 2], [1, 2]]
+        assert len(rows.unique()) == len(rows) == 8
+        seen |= set(labels.tolist())
+    assert seen == {4, 5, 9}
+    assert len(sample_pairs(pairs, targets, background=9, limit=4, background_ratio=3)[0]) == 4

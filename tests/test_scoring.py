@@ -1,0 +1,220 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from gpsnet_d2 import SceneGraph, write_graphs
+from gpsnet_d2.evaluation import scorer as scorer_module
+from gpsnet_d2.evaluation.scorer import Scorer
+from gpsnet_d2.structures.scene_graph import Cut, SceneGraphDataset
+from gpsnet_d2.structures.vocabulary import Vocabulary
+from tests.helpers import REFERENCE, ROOT, gpsnet, random_graph, score, write_lines
+from tests.oracles import scoring as plain
+
+METRICS = REFERENCE / "metrics"
+TRUTH, PREDICTIONS, TRAIN = (
+    METRICS / f"{name}.jsonl" for name in ("truth", "predictions", "train")
+)
+EXPECTED = json.loads((METRICS / "expected.json").read_text())
+VOCABULARY = Vocabulary(("a", "b"), ("p", "q", "r", "never"))
+
+
+def figures(truth, predictions, protocol, **options):
+    scorer = Scorer(SceneGraphDataset(truth, VOCABULARY), [protocol], **options)
+    scorer.add(predictions)
+    return scorer.report(protocol).figures
+
+
+def random_case(seed, given_boxes=False):
+    rng = np.random.default_rng(seed)
+    truth, predictions = [], []
+    for name in map(str, range(12)):
+        truth.append(random_graph(rng, name, rng.integers(0, 9), rng.integers(0, 12)))
+        count = len(truth[-1].boxes) if given_boxes else rng.integers(0, 16)
+        graph = random_graph(rng, name, count, rng.integers(0, 300), predicates="pqrz")
+        if given_boxes:
+            graph.boxes, graph.labels = truth[-1].boxes, truth[-1].labels
+        graph.relation_scores = rng.integers(0, 40, len(graph.pairs)) / 40  # with many ties
+        predictions.append(graph)
+    return truth, predictions
+
+
+def lines_of(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.mark.parametrize("protocol", EXPECTED)
+def test_the_command_gives_the_reference_figures(capsys, protocol):
+    found = score(capsys, TRUTH, PREDICTIONS, "--protocol", protocol, "--train", TRAIN)
+    assert {key: found[key] for key in EXPECTED[protocol]} == pytest.approx(
+        EXPECTED[protocol], abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("matching", ["cover", "greedy"])
+def test_recalls_equal_the_plain_loops(seed, matching):
+    truth, predictions = random_case(seed, given_boxes=seed % 2)
+    greedy = matching == "greedy"
+    expected = plain.vg_figures(truth, predictions, len(VOCABULARY.predicates), greedy)
+    for task in ("relation", "phrase", "predicate")[: 2 + seed % 2]:
+        for k, length in ((1, 50), (None, 50), (None, 100)):
+            expected[f"{task}_R@{length}_k={k or 'all'}"] = plain.pooled_recall(
+                truth, predictions, k, length, task == "phrase", greedy, task == "predicate"
+            )
+    if seed % 2:
+        expected["A@20"] = plain.pooled_recall(truth, predictions, 1, 20, False, greedy, True)
+    found = figures(truth, predictions, "vg", matching=matching)
+    found |= figures(truth, predictions, "vrd", matching=matching)
+    assert {key: found[key] for key in expected} == pytest.approx(expected)
+    assert ("A@20" in found) == seed % 2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_average_precision_equals_the_plain_loop(seed):
+    truth, predictions = random_case(seed)
+    found = figures(truth, predictions, "openimages")
+    for kind in ("rel", "phr"):
+        expected = [plain.average_precision(truth, predictions, p, kind == "phr") for p in "pqr"]
+        assert [found[f"AP_{kind}-{p}"] for p in "pqr"] == pytest.approx(expected)
+        assert found[f"mAP_{kind}"] == pytest.approx(sum(expected) / 4)
+
+
+@pytest.mark.parametrize("protocol", EXPECTED)
+def test_order_and_grouping_change_nothing(protocol, monkeypatch):
+    truth, predictions = random_case(0)
+    expected = figures(truth, predictions, protocol)
+    monkeypatch.setattr(scorer_module, "BATCH_ROWS", 1)
+    assert figures(truth, predictions[::-1], protocol) == expected
+
+
+def test_iou_is_inclusive_and_absent_predicates_count_as_zero():
+    true = SceneGraph("x", "x", [[0, 0, 20, 20]] * 2, ["a", "b"], [[0, 1]], ["p"])
+    found = figures([true], [replace(true, boxes=[[7, 0, 27, 20]] * 2)], "vg")
+    assert (found["R@20"], found["mR@20"], found["mR_present@20"]) == (100, 25, 100)
+    assert (found["F@20"], found["absent_predicates"], found["R@20-p"]) == (40, 3, 100)
+
+
+def test_head_body_and_tail_follow_the_training_counts():
+    true = SceneGraph(
+        "x", "x", [[0, 0, 9, 9]] * 2, ["a", "b"], [[0, 1]] * 4, ["p", "q", "r", "never"]
+    )
+    training = [replace(true, pairs=[[0, 1]] * 6, predicates=[*"rrrqq", "never"])]
+    found = figures(
+        [true], [replace(true, pairs=[[0, 1]], predicates=["r"])], "vg", training=training
+    )
+    assert [found[f"mR_{group}@20"] for group in ("head", "body", "tail")] == [50, 0, 0]
+
+
+def test_a_missing_prediction_scores_zero(capsys, tmp_path):
+    lines = lines_of(PREDICTIONS)
+    without = write_lines(tmp_path / "a.jsonl", *lines[1:])
+    emptied = write_lines(tmp_path / "b.jsonl", lines[0] | {"relations": []}, *lines[1:])
+    assert score(capsys, TRUTH, without) == score(capsys, TRUTH, emptied)
+    assert "1 photographs have no prediction" in gpsnet(capsys, "score", TRUTH, without)[2]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"file_name": "other.jpg"}, "p.jsonl:2: other.jpg is no photograph of the truth"),
+        ({"file_name": "0.jpg"}, "p.jsonl:2: 0.jpg is predicted twice"),
+        ({"width": 320}, "p.jsonl:2: the size is 320 x 640"),
+        ({"objects": []}, "p.jsonl:2: relation 0 has subject"),
+    ],
+)
+def test_bad_predictions_are_errors(capsys, tmp_path, change, message):
+    first, second = lines_of(PREDICTIONS)[:2]
+    path = write_lines(tmp_path / "p.jsonl", first, second | change)
+    status, output, errors = gpsnet(capsys, "score", TRUTH, path)
+    assert (status, output) == (1, "")
+    assert message in errors
+
+
+def test_lines_pair_by_id_then_name_then_path(capsys, tmp_path):
+    (tmp_path / "out").mkdir()
+    truth = [line | {"image_id": n} for n, line in enumerate(lines_of(TRUTH))]
+    predictions = lines_of(PREDICTIONS)
+    predictions[0] |= {"image_id": "0", "file_name": "1.jpg"}
+    predictions[2] |= {"file_name": "../2.jpg"}
+    paths = (
+        write_lines(tmp_path / "t.jsonl", *truth),
+        write_lines(tmp_path / "out/p.jsonl", *predictions),
+    )
+    assert score(capsys, *paths) == score(capsys, TRUTH, PREDICTIONS)
+
+
+def test_other_spellings_and_sizes_score_the_same(capsys, tmp_path):
+    lines = lines_of(PREDICTIONS)
+    for line in lines:
+        line |= {"width": 1280, "height": 1280}
+        for item in line["objects"]:
+            item |= {"label": item["label"].title(), "box": [2 * value for value in item["box"]]}
+        for relation in line["relations"]:
+            relation["predicate"] = relation["predicate"].upper().replace(" ", "_")
+    changed = write_lines(tmp_path / "p.jsonl", *lines)
+    assert score(capsys, TRUTH, changed) == score(capsys, TRUTH, PREDICTIONS)
+
+
+@pytest.mark.parametrize(
+    ("cut", "kept", "left_out"),
+    [
+        (Cut(100, 1), "R@100", "ngR@20"),
+        (Cut(50, 1), "R@50", "R@100"),
+        (Cut(100, None), "ngR@100", "R@20"),
+        (Cut(None, 2), "R@100", "ngR@20"),
+        (Cut(100, 70), "ngR@100", "R@20"),
+    ],
+)
+def test_measures_that_the_cut_cannot_support_are_named(capsys, tmp_path, cut, kept, left_out):
+    truth, predictions = random_case(0)
+    write_graphs(tmp_path / "t.jsonl", truth)
+    write_graphs(tmp_path / "p.jsonl", (replace(graph, cuts=(cut,)) for graph in predictions))
+    _, output, errors = gpsnet(
+        capsys, "score", tmp_path / "t.jsonl", tmp_path / "p.jsonl", "--json"
+    )
+    assert kept in json.loads(output)
+    assert left_out not in json.loads(output)
+    assert f" {left_out}," in errors
+
+
+def test_a_fixed_zero_shot_list_in_either_form(capsys, tmp_path):
+    truth, predictions = random_case(0)
+    paths = tmp_path / "t.jsonl", tmp_path / "p.jsonl"
+    for path, graphs in zip(paths, (truth, predictions), strict=True):
+        write_graphs(path, graphs)
+    (tmp_path / "z.json").write_text(
+        '[["a", "q", "b"], ["b", "q", "a"], ["a", "q", "a"], ["b", "q", "b"]]'
+    )
+    torch.save(torch.tensor([[1, 2, 2], [2, 1, 2], [1, 1, 2], [2, 2, 2]]), tmp_path / "z.pytorch")
+    for name in ("z.json", "z.pytorch"):
+        found = score(capsys, *paths, "--zero-shot", tmp_path / name)
+        assert found["zR@50"] == pytest.approx(found["R@50-q"])
+
+
+def test_a_vocabulary_sets_the_predicates_of_the_mean(capsys, tmp_path):
+    plainly = score(capsys, TRUTH, PREDICTIONS)
+    predicates = [key.removeprefix("R@50-") for key in plainly if key.startswith("R@50-")]
+    objects = sorted({item["label"] for line in lines_of(TRUTH) for item in line["objects"]})
+    listing = write_lines(
+        tmp_path / "v.json", {"objects": objects, "predicates": [*predicates, "x"]}
+    )
+    found = score(capsys, TRUTH, PREDICTIONS, "--vocabulary", listing)
+    assert found["mR@50"] == pytest.approx(
+        plainly["mR@50"] * len(predicates) / (len(predicates) + 1)
+    )
+
+
+def test_scoring_and_checking_do_not_import_torch():
+    program = (
+        "import sys; from gpsnet_d2.cli.main import main; "
+        f"main(['score', {str(TRUTH)!r}, {str(PREDICTIONS)!r}]); main(['check', {str(TRUTH)!r}]); "
+        "sys.exit('torch' in sys.modules)"
+    )
+    process = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True)
+    assert process.returncode == 0
+    assert b"50.87" in process.stdout
