@@ -78,9 +78,10 @@ def test_cached_features_are_reused_and_never_stale(tmp_path):
 
     def recomputed():
         runs.clear()
-        images, features = model._extract([{"image": image}])
+        _, features = model._extract([{"image": image}])
         was_run = bool(runs)
-        torch.testing.assert_close(features, model.backbone(images.tensor), atol=1e-4, rtol=1e-4)
+        expected = model.backbone(model.preprocess_image([{"image": image}]).tensor)
+        torch.testing.assert_close(features, expected, atol=1e-4, rtol=1e-4)
         return was_run
 
     assert [recomputed(), recomputed()] == [True, False]

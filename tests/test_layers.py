@@ -9,6 +9,7 @@ from gpsnet_d2.layers.pairs import PairGraph, UnionFeatures
 from gpsnet_d2.layers.pooling import FeatureTable
 from gpsnet_d2.layers.prior import FrequencyPrior, adjust_for_tail
 from gpsnet_d2.layers.ranking import best_triplets, score_promising_pairs
+from gpsnet_d2.layers.wide_linear import WideLinear
 from gpsnet_d2.structures.scene_graph import Cut
 from tests.helpers import REFERENCE, random_boxes
 from tests.oracles.equations import stock_pool
@@ -129,6 +130,16 @@ def test_boxes_keep_their_precision_on_bf16_features():
     assert pooled.item() == pytest.approx(0.475, abs=0.01)
 
 
+@pytest.mark.parametrize("rows", [0, 1, 9])
+@pytest.mark.parametrize("reduced", [False, True])
+def test_a_wide_linear_predicts_as_it_trains(rows, reduced):
+    layer, inputs = WideLinear(20_000, 500), torch.randn(rows, 20_000)
+    with torch.autocast("cpu", enabled=reduced):
+        expected = layer(inputs)
+        with torch.no_grad():
+            torch.testing.assert_close(layer(inputs), expected)
+
+
 def test_distinct_unions_are_distinct_and_complete():
     boxes = (random_boxes(12) / 40).round().repeat(2, 1)
     images = torch.arange(2).repeat_interleave(12)
@@ -180,7 +191,7 @@ def test_the_tail_dial_moves_mass_to_rare_predicates_only():
 
 @pytest.mark.parametrize("depth", [1, 2, None])
 def test_pruning_skips_pairs_and_changes_nothing(depth):
-    scores, pairs = torch.rand(90) ** 3, candidate_pairs(random_boxes(90))
+    scores, pairs = torch.rand(120) ** 3, candidate_pairs(random_boxes(120))
     probabilities = torch.randn(len(pairs), 6).softmax(dim=1)[:, :-1]
     asked = []
 

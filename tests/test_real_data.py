@@ -32,18 +32,24 @@ def test_vg_loads_as_in_scene_graph_benchmark(real_data, folder):
 
 
 @pytest.mark.parametrize(
-    ("source", "photographs", "objects", "relations"),
+    ("source", "photographs", "relations"),
     [
-        ("vrd:train", 650, None, 5134),
-        ("vrd:test", 200, None, 1418),
-        ("vrd_train_labels", 4000, None, 30355),
-        ("reldn_excerpt", 40, 274, 322),
-        ("openimages", None, None, 3991 - 2573),
+        ("vrd:train", 650, 5134),
+        ("vrd:test", 200, 1418),
+        ("vrd_train_labels", 4000, 30355),
+        ("reldn_excerpt", 40, 322),
+        ("openimages", None, 3991 - 2573),
     ],
 )
-def test_published_counts(real_data, source, photographs, objects, relations):
+def test_published_counts(real_data, source, photographs, relations):
     found = counts(load_dataset(real_data / source))
-    assert found == (photographs or found[0], objects or found[1], relations)
+    assert found[::2] == (photographs or found[0], relations)
+
+
+def test_reldn_keeps_both_labels_of_a_box_that_has_two(real_data):
+    graphs = load_dataset(real_data / "reldn_excerpt").graphs
+    assert sum(len(np.unique(graph.boxes, axis=0)) for graph in graphs) == 274
+    assert sum(len(graph.boxes) for graph in graphs) == 275
 
 
 def test_vrds_gif_and_rotated_photograph_fit_their_boxes(real_data):

@@ -67,7 +67,7 @@ def of_image(maps, image):
 @torch.no_grad()
 def test_predictions_equal_the_transcription(variant, protocol):
     head, maps = build_head(variant).eval(), random_maps(2)
-    graphs = [random_nodes(0, 7, protocol), random_nodes(1, 50, protocol)]  # 50 need several chunks
+    graphs = [random_nodes(0, 7, protocol), random_nodes(1, 70, protocol)]  # 70 need several chunks
     for nodes, encoded in zip(graphs, head.encode(Pyramid(maps), graphs), strict=True):
         scores, classes = encoded.logits.softmax(dim=1)[:, :-1].max(dim=1)
         if protocol.gives_labels:

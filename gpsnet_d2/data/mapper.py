@@ -126,7 +126,8 @@ class SceneGraphMapper(DatasetMapper):
         targets = utils.annotations_to_instances(transformed, size, self.instance_mask_format)
         if self.recompute_boxes and transformed:
             targets.gt_boxes = targets.gt_masks.get_bounding_boxes()
-        targets.gt_relations = Relations(len(single), relations[:, :2], relations[:, 2])[single]
+        rows = torch.from_numpy(relations)
+        targets.gt_relations = Relations(len(single), rows[:, :2], rows[:, 2])[single]
         targets.gt_folds = torch.full((len(targets),), fold_of(record["file_name"]))
         return utils.filter_empty_instances(targets)
 

@@ -33,7 +33,7 @@ def read_photograph(path: str | Path, *, ignore_exif: bool = False) -> np.ndarra
         elif image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def photograph_size(path: str | Path, *, ignore_exif: bool = False) -> tuple[int, int]:

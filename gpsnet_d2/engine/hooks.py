@@ -1,5 +1,7 @@
 """What any Detectron2 trainer needs in order to train GPS-Net."""
 
+from typing import Any
+
 import torch
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase
@@ -14,7 +16,7 @@ from gpsnet_d2.structures.catalog import load_registered
 def fill_prior(model: torch.nn.Module, cfg: CfgNode) -> None:
     """Count the relations of DATASETS.TRAIN into the model's frequency prior."""
     vocabulary = training_vocabulary(cfg)
-    heads = getattr(model, "module", model).roi_heads
+    heads: Any = getattr(model, "module", model).roi_heads
     if not hasattr(heads, "relation_head"):
         raise GPSNetError("the frequency prior needs MODEL.ROI_HEADS.NAME GPSNetROIHeads")
     if heads.relation_head is None:

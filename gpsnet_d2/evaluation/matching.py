@@ -110,10 +110,8 @@ class Matches:
     def _on_true_pairs(self) -> np.ndarray:
         assert self.true_boxes is not None
         truth, predicted, base = self.truth, self.predicted, len(self.truth.boxes)
-        starts, ends = (
-            truth.photograph.searchsorted(predicted.photographs, side=side)
-            for side in ("left", "right")
-        )
+        starts = truth.photograph.searchsorted(predicted.photographs)
+        ends = truth.photograph.searchsorted(predicted.photographs, side="right")
         rows = expand_ranges(starts, ends - starts)
         pairs = self.true_boxes[predicted.subject] * base + self.true_boxes[predicted.object]
         return np.isin(pairs, truth.subject[rows] * base + truth.object[rows])

@@ -102,7 +102,7 @@ def vg(evidence: Evidence, report: Report) -> None:
     for length in (20, 50, 100):
         if _supported(report, evidence, TRUE_PAIRS, length, f"A@{length}"):
             figures[f"A@{length}"] = 100 * (evidence.ranks[TRUE_PAIRS] < length).mean()
-    figures["absent_predicates"] = num_predicates - present.sum()
+    figures["absent_predicates"] = int((~present).sum())
     figures |= details
 
 
@@ -146,7 +146,7 @@ def openimages(evidence: Evidence, report: Report) -> None:
     groups = [detections[detections["predicate"] == number] for number in range(len(counts))]
     details = {}
     for kind in ("rel", "phr"):
-        precisions = [average_precision(g[kind], n) for g, n in zip(groups, counts, strict=True)]
+        precisions = [average_precision(g[kind], n) for g, n in zip(groups, counts.tolist(), strict=True)]
         figures[f"mAP_{kind}"] = float(np.mean(precisions))
         figures[f"wmAP_{kind}"] = float(np.average(precisions, weights=counts))
         for number in np.flatnonzero(counts):

@@ -3,12 +3,11 @@
 import copy
 import hashlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
 from detectron2.modeling import FPN, Backbone
-from detectron2.structures import ImageList
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -43,19 +42,25 @@ class FeatureCache:
         self._weight_digest = ""
 
     def __call__(
-        self, backbone: Backbone, images: ImageList, pixels: list[Tensor]
+        self, backbone: Backbone, images: list[Tensor], prepare: Callable[[Tensor], Tensor]
     ) -> dict[str, Tensor]:
-        """`pixels` holds the (3, H, W) images that `images` was normalised from."""
+        """`prepare` turns one (3, H, W) image into the backbone's (1, 3, H', W') input."""
         trunk, neck = self._split(backbone)
-        device = images.tensor.device.type
-        dtype = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
-        context = f"{self._identify(trunk)}{device}{dtype}{torch.__version__}"
-        step = max(backbone.size_divisibility, 1)
+        device = next(trunk.parameters()).device
+        dtype = torch.float32
+        if torch.is_autocast_enabled(device.type):
+            dtype = torch.get_autocast_dtype(device.type)
+        context = f"{self._identify(trunk)}{device.type}{dtype}{torch.__version__}"
         entries = []
-        for image, original in zip(images.tensor, pixels, strict=True):
-            height, width = (-(-side // step) * step for side in original.shape[1:])
-            path = self.folder / f"{_digest([original], context)}.pt"
-            entries.append(self._entry(path, trunk, image[None, :, :height, :width]))
+        for image in images:
+            path = self.folder / f"{_digest([image], context)}.pt"
+            try:
+                maps = torch.load(path, map_location=device, weights_only=True)
+            except (OSError, EOFError, RuntimeError):  # new, or cut short by a power failure
+                with torch.no_grad():
+                    maps = {name: level.to(dtype) for name, level in trunk(prepare(image)).items()}
+                self._store(path, maps)
+            entries.append(maps)
         return neck({name: _stack([entry[name] for entry in entries]) for name in entries[0]})
 
     @staticmethod
@@ -72,7 +77,7 @@ class FeatureCache:
         neck._modules = {**backbone._modules, "bottom_up": nn.Identity()}
         return backbone.bottom_up, neck
 
-    def _identify(self, trunk: nn.Module) -> str:
+    def _identify(self, trunk: Backbone) -> str:
         weights = [*trunk.parameters(), *trunk.buffers()]
         versions = [(weight.data_ptr(), weight._version) for weight in weights]
         if versions != self._weight_versions:
@@ -80,27 +85,16 @@ class FeatureCache:
             self._weight_digest = _digest(weights, f"{self.settings}{trunk}{trunk.output_shape()}")
         return self._weight_digest
 
-    def _entry(self, path: Path, trunk: nn.Module, image: Tensor) -> dict[str, Tensor]:
+    def _store(self, path: Path, maps: dict[str, Tensor]) -> None:
+        if (size := sum(level.nbytes for level in maps.values())) > self.free_bytes:
+            return
+        self.free_bytes -= size
         try:
-            return torch.load(path, map_location=image.device, weights_only=True)
-        except (OSError, EOFError, RuntimeError):
-            pass  # Not there yet, or cut short by a power failure.
-        with torch.no_grad():
-            maps = trunk(image.contiguous(memory_format=torch.channels_last))
-        # As much precision as the next layer will use, and no more.
-        if torch.is_autocast_enabled(image.device.type):
-            dtype = torch.get_autocast_dtype(image.device.type)
-            maps = {name: level.to(dtype) for name, level in maps.items()}
-        size = sum(level.nbytes for level in maps.values())
-        if size <= self.free_bytes:
-            self.free_bytes -= size
-            try:
-                with replacing(path) as file:
-                    torch.save(maps, file)
-            except (OSError, RuntimeError) as error:
-                logging.getLogger(__name__).warning("No more features are cached: %s", error)
-                self.free_bytes = 0
-        return maps
+            with replacing(path) as file:
+                torch.save(maps, file)
+        except (OSError, RuntimeError) as error:
+            logging.getLogger(__name__).warning("No more features are cached: %s", error)
+            self.free_bytes = 0
 
 
 def _stack(maps: list[Tensor]) -> Tensor:

@@ -84,7 +84,8 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if not self.training:
             return self.inference(batched_inputs)
         targets = [item["instances"].to(self.device) for item in batched_inputs]
-        proposals, losses = None, {}
+        proposals = None
+        losses: dict[str, Tensor] = {}
         with autocast(self.precision, self.device, training=True):
             images, features = self._extract(batched_inputs)
             detections = self._stored_detections(batched_inputs, images)
@@ -120,11 +121,22 @@ class SceneGraphRCNN(GeneralizedRCNN):
         return outputs
 
     def _extract(self, batched_inputs: Inputs) -> tuple[ImageList, dict[str, Tensor]]:
-        images = self.preprocess_image(batched_inputs)
-        if self.feature_cache is not None:
-            pixels = [item["image"] for item in batched_inputs]
-            return images, self.feature_cache(self.backbone, images, pixels)
-        return images, self.backbone(images.tensor.contiguous(memory_format=torch.channels_last))
+        """The heads read only the sizes of the images."""
+        images = [item["image"] for item in batched_inputs]
+        sizes = ImageList(torch.empty(0), [tuple(image.shape[1:]) for image in images])
+        if self.feature_cache is None:
+            return sizes, self.backbone(self._normalised(*images))
+        return sizes, self.feature_cache(self.backbone, images, self._normalised)
+
+    def _normalised(self, *images: Tensor) -> Tensor:
+        """As `preprocess_image`, but written once, straight into a channels-last batch."""
+        step = max(self.backbone.size_divisibility, 1)
+        height, width = (-(-max(x.shape[axis] for x in images) // step) * step for axis in (1, 2))
+        batch = torch.zeros(len(images), height, width, 3, device=self.device).permute(0, 3, 1, 2)
+        for slot, image in zip(batch, images, strict=True):
+            pixels = image.to(self.device).contiguous() - self.pixel_mean
+            slot[:, : image.shape[1], : image.shape[2]] = pixels.div_(self.pixel_std)
+        return batch
 
     def _propose(
         self,

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from gpsnet_d2.errors import GPSNetError, one_of
 from gpsnet_d2.layers.pairs import full_precision
+from gpsnet_d2.layers.wide_linear import widen
 from gpsnet_d2.modeling.box_heads import Res5BoxHead
 from gpsnet_d2.modeling.detections import confident_and_distinct, select_detections
 from gpsnet_d2.modeling.nodes import Nodes, NodeTargets
@@ -56,6 +57,7 @@ class GPSNetROIHeads(StandardROIHeads):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        widen(self.box_head)
         self.train_detector = train_detector
         self._detector_parts = list(self.children())
         if not train_detector:

@@ -11,7 +11,11 @@ from torch import Tensor, nn
 from gpsnet_d2.layers.geometry import PAIR_CODE_DIM, distinct_unions, pair_codes, union_boxes
 from gpsnet_d2.layers.pairs import UnionFeatures, chunks
 from gpsnet_d2.layers.pooling import CANONICAL_STRIDE, FeatureTable
+from gpsnet_d2.layers.wide_linear import WideLinear
 from gpsnet_d2.modeling.pyramid import Pyramid
+
+# How many values are pooled at once in prediction.
+POOLED_VALUES = 8_500_000
 
 
 class UnionEncoder(nn.Module):
@@ -42,9 +46,11 @@ class UnionEncoder(nn.Module):
         self.sampling_ratio = sampling_ratio
         in_channels = levels[self.names[0]].channels
         self.reduction = nn.Linear(in_channels, channels) if channels else None
+        pooled_dim = (channels or in_channels) * resolution**2
+        self.chunk = max(POOLED_VALUES // pooled_dim, 1)
         layers: list[nn.Module] = []
-        for width in [(channels or in_channels) * resolution**2] + [dim] * (num_fc - 1):
-            layers += [nn.Linear(width, dim), nn.ReLU(inplace=True)]
+        for width in [pooled_dim] + [dim] * (num_fc - 1):
+            layers += [WideLinear(width, dim), nn.ReLU(inplace=True)]
         self.visual = nn.Sequential(*layers, nn.Dropout(dropout))
         self.geometry = nn.Sequential(
             nn.Linear(PAIR_CODE_DIM, geometry_dim),
@@ -90,7 +96,7 @@ class UnionEncoder(nn.Module):
         unions, union_images = union_boxes(boxes[subjects], boxes[objects]), images[subjects]
         table = self._table(features)
         # Each chunk's backward pass fills a gradient as large as the table, so training uses one.
-        parts = [slice(None)] if self.training else chunks(len(unions), boxes.device)
+        parts = [slice(None)] if self.training else chunks(len(unions), boxes.device, self.chunk)
         visual = [
             self.visual(
                 table.pool(

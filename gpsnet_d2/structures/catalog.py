@@ -110,7 +110,7 @@ def vocabulary_from_config(cfg: CfgNode) -> Vocabulary:
 def tidy(values: Any) -> np.ndarray:
     """Seven significant digits in float64: all that float32 holds, and short in a file."""
     values = np.asarray(values, np.float64)
-    scale = 10.0 ** (6 - np.floor(np.log10(np.maximum(abs(values), 1e-15))))
+    scale = 10.0 ** (6 - np.floor(np.log10(np.maximum(abs(values), 1e-45))))
     return np.round(values * scale) / scale
 
 

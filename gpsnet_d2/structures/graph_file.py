@@ -125,12 +125,12 @@ def stream_graphs(path: Path, problems: Problems) -> Iterator[SceneGraph]:
         raise GPSNetError(f"{path}: {error.strerror}") from None
     folder = str(path.absolute().parent)
     with file:
-        if file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            raise GPSNetError(f"{path}: this is UTF-16 text; save the file as UTF-8")
         for number in count(1):
             if not (text := file.readline(MAX_LINE_BYTES)):
                 return
             place = f"{path}:{number}"
+            if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise GPSNetError(f"{path}: this is UTF-16 text; save the file as UTF-8")
             if len(text) == MAX_LINE_BYTES:
                 raise GPSNetError(f"{place}: the limit is {MAX_LINE_BYTES >> 20} MB in a line")
             if not (text := text.removeprefix(codecs.BOM_UTF8).strip()):

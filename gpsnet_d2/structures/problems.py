@@ -55,7 +55,7 @@ def faults_of(graph: SceneGraph) -> Iterator[str]:
                 f"but there are {count} objects, counted from 0"
             )
     if graph.relation_scores is not None and not np.isfinite(graph.relation_scores).all():
-        number = np.isfinite(graph.relation_scores).argmin()
-        yield f"relation {number} has no finite score; give every relation one, or none"
+        first = np.isfinite(graph.relation_scores).argmin()
+        yield f"relation {first} has no finite score; give every relation one, or none"
     if graph.object_scores is not None and np.isinf(graph.object_scores).any():
         yield f"object {np.isinf(graph.object_scores).argmax()} has a score that is not finite"

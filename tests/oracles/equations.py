@@ -28,7 +28,10 @@ def union_features(encoder, features, boxes, fractions, pairs):
         maps = [encoder.reduction(level.movedim(1, 3)).movedim(3, 1) for level in maps]
     pooled = stock_pool(maps, encoder.strides, unions, encoder.resolution, encoder.sampling_ratio)
     geometry = encoder.geometry_output(encoder.geometry(pair_codes(fractions, pairs)))
-    return encoder.visual(pooled.movedim(1, 3).flatten(1)) + geometry
+    visual = pooled.movedim(1, 3).flatten(1)
+    for layer in encoder.visual[:-1:2]:
+        visual = torch.nn.functional.linear(visual, layer.weight, layer.bias).relu()
+    return visual + geometry
 
 
 def message_passing(dmp, x, u, pairs):

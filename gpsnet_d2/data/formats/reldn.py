@@ -67,4 +67,11 @@ def read(path: Path, split: str, problems: Problems) -> SceneGraphDataset:
                 **vrd.graph_fields(own, unrelated, vocabulary, place, problems),
             )
         )
-    return SceneGraphDataset(graphs, vocabulary)
+    listed, notes = len(detections.annotations), []
+    if difference := sum(len(graph.boxes) for graph in graphs) - listed:
+        # Its makers kept one label for each box, where the relations may give it two.
+        notes.append(
+            f"{path.name} has {listed} boxes; with the labels that the relations give them, "
+            f"they are {listed + difference} objects"
+        )
+    return SceneGraphDataset(graphs, vocabulary, notes=notes)

@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy. Run each as `./run python -m benchmarks.NAME`."""

@@ -1,0 +1,35 @@
+"""`nn.Linear` for the very wide layers that follow ROI pooling."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+# Weights are cast this many at a time, which stays in the processor's cache.
+SLICE_VALUES = 2**22
+
+
+class WideLinear(nn.Linear):
+    """The same function and weights. Only prediction on a CPU takes another route."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """(K, in_features) -> (K, out_features)."""
+        if torch.is_grad_enabled() or rows.device.type != "cpu" or rows.ndim != 2 or not len(rows):
+            return super().forward(rows)
+        if torch.is_autocast_enabled("cpu"):
+            # Autocast's copy of all the weights would cost more than the product, and 50 MB.
+            dtype, step = torch.get_autocast_dtype("cpu"), max(SLICE_VALUES // self.in_features, 1)
+            rows = rows.to(dtype)
+            slices = zip(self.weight.split(step), self.bias.split(step), strict=True)
+            return torch.cat([F.linear(rows, w.to(dtype), b) for w, b in slices], dim=1)
+        # Convolutions go to oneDNN, which on AMD processors is twice as fast as MKL. The rows
+        # play the kernel, because oneDNN copies its kernel and they are the smaller operand.
+        image = self.weight[None, :, None].permute(0, 3, 1, 2)
+        products = F.conv2d(image, rows[:, :, None, None])[0, :, :, 0]
+        return products.contiguous().add_(self.bias)
+
+
+def widen(module: nn.Module) -> None:
+    """Turn the plain `nn.Linear`s inside `module` into `WideLinear`s, in place."""
+    for layer in module.modules():
+        if type(layer) is nn.Linear and layer.bias is not None:
+            layer.__class__ = WideLinear
