@@ -63,7 +63,9 @@ def main() -> None:
             contenders[kind + name] = FullLoad(cfg)
     rows = []
     for size in args.sizes:
-        photographs = [models.random_photograph(*map(int, size.split("x"))) for _ in range(args.repeats + 2)]
+        photographs = [
+            models.random_photograph(*map(int, size.split("x"))) for _ in range(args.repeats + 2)
+        ]
         times = median_seconds(contenders, photographs, models.waiter(args.device))
         rows += [
             {

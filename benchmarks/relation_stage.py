@@ -33,7 +33,7 @@ def build(name: str, device: str) -> Callable[[Instances], Any]:
     model = models.as_if_trained(build_model(cfg)).eval()
     heads = model.roi_heads
     with autocast(precision, model.device, training=False):
-        _, features = model._extract([{"image": 255 * torch.rand(3, *SIZE)}])
+        features = model._extract([{"image": 255 * torch.rand(3, *SIZE)}])[0]
 
     def ours(objects: Instances) -> Any:
         with autocast(precision, model.device, training=False):
@@ -76,7 +76,9 @@ def main() -> None:
     rows = []
     for count in args.boxes:
         inputs = [models.random_objects(count, SIZE, args.device) for _ in range(args.repeats + 2)]
-        own = {n: stage for n, stage in stages.items() if n != BASELINE or count <= LARGEST_BASELINE}
+        own = {
+            n: stage for n, stage in stages.items() if n != BASELINE or count <= LARGEST_BASELINE
+        }
         times = median_seconds(own, inputs, models.waiter(args.device))
         row = {"boxes": count}
         for name, seconds in times.items():

@@ -73,7 +73,9 @@ def copies(graphs: list[SceneGraph], count: int) -> Iterator[SceneGraph]:
             yield replace(graph, file_name=f"{copy}/{graph.file_name}", image_id=None)
 
 
-def write_for_sgbench(truth: SceneGraphDataset, predictions: list[SceneGraph], folder: Path) -> None:
+def write_for_sgbench(
+    truth: SceneGraphDataset, predictions: list[SceneGraph], folder: Path
+) -> None:
     labels, predicates = truth.vocabulary.object_index, truth.vocabulary.predicate_index
 
     def triplets(graph: SceneGraph) -> list[list[int]]:
@@ -118,9 +120,18 @@ def main() -> None:
 
     def record(name: str, count: int, seconds: float, megabytes: float | None = None) -> None:
         photographs = count * len(predictions)
-        each, peak = f"{1000 * seconds / photographs:.3f} ms", f"{megabytes:.0f} MB" if megabytes else ""
+        each, peak = (
+            f"{1000 * seconds / photographs:.3f} ms",
+            f"{megabytes:.0f} MB" if megabytes else "",
+        )
         rows.append(
-            {"scorer": name, "photographs": photographs, "time": f"{seconds:.2f} s", "each": each, "peak": peak}
+            {
+                "scorer": name,
+                "photographs": photographs,
+                "time": f"{seconds:.2f} s",
+                "each": each,
+                "peak": peak,
+            }
         )
 
     def score() -> dict[str, float]:
@@ -129,7 +140,9 @@ def main() -> None:
         return scorer.report("vg").figures
 
     ours, figures = timed(score)
-    plain, expected = timed(lambda: vg_figures(truth.graphs, predictions, len(truth.vocabulary.predicates)))
+    plain, expected = timed(
+        lambda: vg_figures(truth.graphs, predictions, len(truth.vocabulary.predicates))
+    )
     np.testing.assert_allclose([figures[name] for name in expected], list(expected.values()))
     record("plain loop, in memory", 1, plain)
     record(f"ours, in memory ({plain / ours:.1f}x)", 1, ours)

@@ -77,8 +77,13 @@ def transcribed_loss(model: Any, batch: list[dict[str, Any]]) -> torch.Tensor:
         z, logits, pairs, u = equations.encode(head, own, models.stock_nodes(heads, own, detected))
         classes = F.pad(true.gt_classes, (0, 1), value=heads.num_classes)[matches]
         rows, labels = sample_pairs(pairs, targets, len(NAMES.predicates), 512, 3)
-        predicates = equations.predicate_logits(head, z, pairs[rows], u[rows], detected.pred_classes)
-        losses += [head.object_loss(logits, classes, [targets]).mean(), F.cross_entropy(predicates, labels)]
+        predicates = equations.predicate_logits(
+            head, z, pairs[rows], u[rows], detected.pred_classes
+        )
+        losses += [
+            head.object_loss(logits, classes, [targets]).mean(),
+            F.cross_entropy(predicates, labels),
+        ]
     return torch.stack(losses).sum()
 
 
@@ -142,7 +147,12 @@ def time_epochs(data: str, device: str, folder: Path) -> None:
             times.append(time.perf_counter() - start)
         first, later = times[0], (times[1] + times[2]) / 2
         rows.append(
-            {"config": name, "first": f"{first:.1f} s", "later": f"{later:.1f} s", "ratio": f"{first / later:.1f}x"}
+            {
+                "config": name,
+                "first": f"{first:.1f} s",
+                "later": f"{later:.1f} s",
+                "ratio": f"{first / later:.1f}x",
+            }
         )
     print_table(f"Epochs with cached features, data loading included, on {device}", rows)
 

@@ -78,7 +78,7 @@ def test_cached_features_are_reused_and_never_stale(tmp_path):
 
     def recomputed():
         runs.clear()
-        _, features = model._extract([{"image": image}])
+        features = model._extract([{"image": image}])[0]
         was_run = bool(runs)
         expected = model.backbone(model.preprocess_image([{"image": image}]).tensor)
         torch.testing.assert_close(features, expected, atol=1e-4, rtol=1e-4)
@@ -92,6 +92,19 @@ def test_cached_features_are_reused_and_never_stale(tmp_path):
     for entry in tmp_path.iterdir():
         entry.write_bytes(entry.read_bytes()[:100])
     assert [recomputed(), recomputed()] == [True, False]
+
+
+def test_a_frozen_rpns_proposals_are_cached_with_its_settings(tmp_path):
+    inputs = [{"image": 255 * torch.rand(3, 64, 96)}]
+    for count in (20, 20, 10):
+        torch.manual_seed(0)
+        settings = {"MODEL.FREEZE": "detector", "MODEL.RPN.POST_NMS_TOPK_TEST": count}
+        model = cached_model(tmp_path, **settings)
+        (cached,) = model._extract(inputs, propose=True)[1]
+        model.feature_cache = None
+        (fresh,) = model._extract(inputs, propose=True)[1]
+        torch.testing.assert_close(cached.proposal_boxes.tensor, fresh.proposal_boxes.tensor)
+    assert len(list(tmp_path.iterdir())) == 2
 
 
 def test_the_cache_keeps_to_its_size_and_needs_a_frozen_backbone(tmp_path):

@@ -20,8 +20,9 @@ BOXES = [[16, 32, 128, 192], [64, 96, 384, 224]]
 EXPECTED = (BOXES, ["马", "café"], [[0, 1], [1, 0]], ["rides", "on"])
 CLASSES, ROWS = [1, 0], [[0, 1, 1], [1, 0, 0]]
 CSV_HEADER = (
-"ImageID,LabelName1,LabelName2,"
-"XMin1,XMax1,YMin1,YMax1,XMin2,XMax2,YMin2,YMax2,RelationshipLabel")
+    "ImageID,LabelName1,LabelName2,"
+    "XMin1,XMax1,YMin1,YMax1,XMin2,XMax2,YMin2,YMax2,RelationshipLabel"
+)
 
 
 def save(path, value):

@@ -123,6 +123,13 @@ def test_gathering_equals_roi_align(strides, size, samples):
     torch.testing.assert_close(*gradients)
 
 
+def test_bf16_gradients_do_not_stall_over_many_boxes():
+    table = torch.zeros(1, 8, 1, 1, dtype=torch.bfloat16, requires_grad=True)
+    boxes = torch.tensor([[0.0, 0, 4, 4]]).expand(2048, 4)
+    FeatureTable([table], [4]).pool(boxes, torch.zeros(2048), 1, 1).sum().backward()
+    assert table.grad.unique().tolist() == [2048]
+
+
 def test_boxes_keep_their_precision_on_bf16_features():
     stripes = (torch.arange(256) % 2).bfloat16().expand(1, 1, 4, 256)
     box = torch.tensor([[897.9, 4, 901.9, 8]])  # bf16 would move it by 2 pixels: half a stripe

@@ -84,7 +84,7 @@ class Matches:
         """(F,) of the union boxes, or the smaller of the subjects' and the objects'."""
         if phrase not in self._overlaps:
             ours, theirs = (
-                (side.boxes[side.subject[rows]], side.boxes[side.object[rows]])
+                [side.boxes.take(end[rows], axis=0) for end in (side.subject, side.object)]
                 for side, rows in ((self.predicted, self.triplets), (self.truth, self.rows))
             )
             self._overlaps[phrase] = (

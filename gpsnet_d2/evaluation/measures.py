@@ -146,7 +146,9 @@ def openimages(evidence: Evidence, report: Report) -> None:
     groups = [detections[detections["predicate"] == number] for number in range(len(counts))]
     details = {}
     for kind in ("rel", "phr"):
-        precisions = [average_precision(g[kind], n) for g, n in zip(groups, counts.tolist(), strict=True)]
+        precisions = [
+            average_precision(g[kind], n) for g, n in zip(groups, counts.tolist(), strict=True)
+        ]
         figures[f"mAP_{kind}"] = float(np.mean(precisions))
         figures[f"wmAP_{kind}"] = float(np.average(precisions, weights=counts))
         for number in np.flatnonzero(counts):

@@ -51,17 +51,15 @@ class Triplets:
         sizes = [len(graph.pairs) for graph in graphs]
         self.graph = np.repeat(np.arange(len(graphs)), sizes)
         self.photograph = photographs[self.graph]
-        pairs = np.concatenate([graph.pairs.T for graph in graphs], axis=1)
-        self.subject, self.object = pairs + self.first_boxes[self.graph]
+        pairs = np.concatenate([graph.pairs for graph in graphs]).T
+        offsets = np.repeat(self.first_boxes, sizes)
+        self.subject, self.object = pairs[0] + offsets, pairs[1] + offsets
         names = chain.from_iterable(graph.predicates for graph in graphs)
         self.predicate = vocabulary.predicate_index.numbers(names)
         # Without scores, the order of the relations is their ranking.
-        self.score = np.concatenate(
-            [
-                np.ones(len(g.pairs)) if g.relation_scores is None else g.relation_scores
-                for g in graphs
-            ]
-        )
+        ones = np.ones(max(sizes))
+        scores = zip((graph.relation_scores for graph in graphs), sizes, strict=True)
+        self.score = np.concatenate([ones[:size] if own is None else own for own, size in scores])
         if ((self.score[1:] > self.score[:-1]) & (self.graph[1:] == self.graph[:-1])).any():
             self._sort(np.cumsum(sizes))
 
@@ -92,9 +90,11 @@ class Triplets:
     def place_in_pair(self) -> np.ndarray:
         """(T,) how many better triplets have the same subject and object."""
         pair = self.subject * len(self.boxes) + self.object
-        order = pair.argsort(kind="stable")
-        places = np.empty_like(order)
-        places[order] = places_in_runs(starts_of_runs(pair[order]))
+        # Sorting with the row in the low bits is several times as fast as a stable argsort.
+        bits = len(pair).bit_length()
+        packed = np.sort(pair << bits | np.arange(len(pair)))
+        places = np.empty_like(packed)
+        places[packed & (1 << bits) - 1] = places_in_runs(starts_of_runs(packed >> bits))
         return places
 
     @cached_property

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -60,12 +61,8 @@ class FeatureTable:
         index = _columns(ys, along_y).add_(_columns(xs, along_x))
         weights = _columns(y_weights, along_y).mul_(_columns(x_weights, along_x))
         bag = 4 * samples**2
-        pooled = F.embedding_bag(
-            index.view(-1, bag),
-            self.rows,
-            per_sample_weights=weights.view(-1, bag).to(self.rows.dtype),
-            mode="sum",
-        )
+        weights = weights.view(-1, bag).to(self.rows.dtype)
+        pooled = _WeightedGather.apply(self.rows, index.view(-1, bag), weights)
         return pooled.view(len(boxes), size, size, self.rows.shape[1])
 
     def _level_of(self, boxes: Tensor) -> Tensor:
@@ -73,6 +70,33 @@ class FeatureTable:
         octaves = (sides / CANONICAL_BOX_SIZE + 1e-8).log2()
         levels = (math.log2(CANONICAL_STRIDE) + octaves).floor() - math.log2(self.finest_stride)
         return levels.clamp(0, len(self.levels) - 1).long()
+
+
+class _WeightedGather(torch.autograd.Function):
+    """`embedding_bag`, with a backward pass that is another one.
+
+    The built-in backward pass is several times slower on a CPU, and sums in the table's dtype.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(index, weights)
+        ctx.num_rows = len(table)
+        return F.embedding_bag(index, table.detach(), per_sample_weights=weights, mode="sum")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        index, weights = ctx.saved_tensors
+        rows, order = index.flatten().sort(stable=True)
+        every_row = torch.arange(ctx.num_rows, dtype=rows.dtype, device=rows.device)
+        of_table = F.embedding_bag(
+            order.int() // index.shape[1],
+            gradient.contiguous(),
+            torch.searchsorted(rows, every_row, out_int32=True),
+            per_sample_weights=weights.flatten().index_select(0, order),
+            mode="sum",
+        )
+        return of_table, None, None
 
 
 def _columns(table: Tensor, columns: Tensor) -> Tensor:

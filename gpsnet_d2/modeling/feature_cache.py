@@ -1,4 +1,4 @@
-"""Keeping a frozen backbone's features on disk."""
+"""Keeping what a frozen backbone and RPN compute on disk."""
 
 import copy
 import hashlib
@@ -7,12 +7,20 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
+from detectron2.config import CfgNode
 from detectron2.modeling import FPN, Backbone
+from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.files import replacing
+
+# The parts of cfg.MODEL that can change the outputs without changing the weights.
+_SETTINGS = ("PIXEL_MEAN", "PIXEL_STD", "RESNETS", "FPN")
+_RPN_SETTINGS = ("ANCHOR_GENERATOR", "PROPOSAL_GENERATOR", "RPN")
+
+Entry = dict[str, dict[str, Tensor]]
 
 
 def _digest(tensors: Iterable[Tensor], context: str) -> str:
@@ -27,83 +35,111 @@ def _is_frozen(module: nn.Module) -> bool:
     return not any(parameter.requires_grad for parameter in module.parameters())
 
 
+def _split(backbone: Backbone) -> tuple[Backbone, nn.Module]:
+    """The frozen trunk, and what follows it."""
+    if _is_frozen(backbone):
+        return backbone, nn.Identity()
+    if not (isinstance(backbone, FPN) and _is_frozen(backbone.bottom_up)):
+        raise GPSNetError(
+            "MODEL.FEATURE_CACHE needs a frozen backbone: "
+            "set MODEL.FREEZE, or MODEL.BACKBONE.FREEZE_AT 5"
+        )
+    # The same pyramid layers, taking the trunk's maps in place of an image.
+    neck = copy.copy(backbone)
+    neck._modules = {**backbone._modules, "bottom_up": nn.Identity()}
+    return backbone.bottom_up, neck
+
+
+def _stack(maps: list[Tensor]) -> Tensor:
+    """(1, C, H_i, W_i) each -> (B, C, H, W), channels last and padded with zeros."""
+    height, width = (max(level.shape[axis] for level in maps) for axis in (2, 3))
+    paddings = [(0, 0, 0, width - level.shape[3], 0, height - level.shape[2]) for level in maps]
+    rows = [F.pad(x.permute(0, 2, 3, 1), pad) for x, pad in zip(maps, paddings, strict=True)]
+    return torch.cat(rows).permute(0, 3, 1, 2)
+
+
 class FeatureCache:
     """Runs a backbone, reading the output of its frozen part from a folder where it can.
 
     An entry's name is a hash of the image's pixels, the weights and the settings, so it cannot
-    be stale. Once the folder holds `max_bytes`, further images are computed each time.
+    be stale. Once the folder is full, further images are computed each time.
     """
 
-    def __init__(self, folder: str, max_bytes: float, settings: str) -> None:
-        self.folder = Path(folder).expanduser()
-        self.settings = settings
-        self.free_bytes = max_bytes - sum(path.stat().st_size for path in self.folder.glob("*.pt"))
-        self._weight_versions: list[tuple[int, int]] = []
-        self._weight_digest = ""
+    def __init__(self, cfg: CfgNode) -> None:
+        self.folder = Path(cfg.MODEL.FEATURE_CACHE.DIR).expanduser()
+        self.settings = f"{cfg.INPUT.FORMAT}{[str(cfg.MODEL[key]) for key in _SETTINGS]}"
+        self.rpn_settings = str([str(cfg.MODEL[key]) for key in _RPN_SETTINGS])
+        used = sum(path.stat().st_size for path in self.folder.glob("*.pt"))
+        self.free_bytes = cfg.MODEL.FEATURE_CACHE.MAX_GB * 1e9 - used
+        self._digests: dict[str, tuple[list[tuple[int, int]], str]] = {}
 
     def __call__(
-        self, backbone: Backbone, images: list[Tensor], prepare: Callable[[Tensor], Tensor]
-    ) -> dict[str, Tensor]:
-        """`prepare` turns one (3, H, W) image into the backbone's (1, 3, H', W') input."""
-        trunk, neck = self._split(backbone)
-        device = next(trunk.parameters()).device
-        dtype = torch.float32
+        self,
+        backbone: Backbone,
+        frozen_rpn: nn.Module | None,
+        images: list[Tensor],
+        prepare: Callable[[Tensor], Tensor],
+    ) -> tuple[dict[str, Tensor], list[Instances] | None]:
+        """The batch's features, and the proposals of a `frozen_rpn`.
+
+        Args:
+            prepare: turns one (3, H, W) image into the backbone's (1, 3, H', W') input.
+        """
+        trunk, neck = _split(backbone)
+        device, dtype = next(trunk.parameters()).device, torch.float32
         if torch.is_autocast_enabled(device.type):
             dtype = torch.get_autocast_dtype(device.type)
-        context = f"{self._identify(trunk)}{device.type}{dtype}{torch.__version__}"
-        entries = []
+        context = f"{device.type}{dtype}{torch.__version__}{backbone.size_divisibility}"
+        context += self._identify(trunk, self.settings)
+        if frozen_rpn is not None:
+            context += self._identify(frozen_rpn, self.rpn_settings)
+
+        @torch.no_grad()
+        def compute(image: Tensor) -> Entry:
+            maps = {name: level.to(dtype) for name, level in trunk(prepare(image)).items()}
+            if frozen_rpn is None:
+                return {"maps": maps}
+            (found,), _ = frozen_rpn(ImageList(torch.empty(0), [image.shape[1:]]), maps)
+            proposals = {"boxes": found.proposal_boxes.tensor, "logits": found.objectness_logits}
+            return {"maps": maps, "proposals": proposals}
+
+        entries: list[Entry] = []
         for image in images:
             path = self.folder / f"{_digest([image], context)}.pt"
             try:
-                maps = torch.load(path, map_location=device, weights_only=True)
+                entries.append(torch.load(path, map_location=device, weights_only=True))
             except (OSError, EOFError, RuntimeError):  # new, or cut short by a power failure
-                with torch.no_grad():
-                    maps = {name: level.to(dtype) for name, level in trunk(prepare(image)).items()}
-                self._store(path, maps)
-            entries.append(maps)
-        return neck({name: _stack([entry[name] for entry in entries]) for name in entries[0]})
-
-    @staticmethod
-    def _split(backbone: Backbone) -> tuple[nn.Module, nn.Module]:
-        if _is_frozen(backbone):
-            return backbone, nn.Identity()
-        if not (isinstance(backbone, FPN) and _is_frozen(backbone.bottom_up)):
-            raise GPSNetError(
-                "MODEL.FEATURE_CACHE needs a frozen backbone: "
-                "set MODEL.FREEZE, or MODEL.BACKBONE.FREEZE_AT 5"
+                entries.append(compute(image))
+                self._store(path, entries[-1])
+        names = entries[0]["maps"]
+        features = neck({name: _stack([own["maps"][name] for own in entries]) for name in names})
+        if frozen_rpn is None:
+            return features, None
+        return features, [
+            Instances(
+                tuple(image.shape[1:]),
+                proposal_boxes=Boxes(entry["proposals"]["boxes"]),
+                objectness_logits=entry["proposals"]["logits"],
             )
-        # The same pyramid layers, taking the trunk's maps in place of an image.
-        neck = copy.copy(backbone)
-        neck._modules = {**backbone._modules, "bottom_up": nn.Identity()}
-        return backbone.bottom_up, neck
+            for image, entry in zip(images, entries, strict=True)
+        ]
 
-    def _identify(self, trunk: Backbone) -> str:
-        weights = [*trunk.parameters(), *trunk.buffers()]
+    def _identify(self, module: nn.Module, settings: str) -> str:
+        """A hash of the module, made again whenever one of its weights has been written to."""
+        weights = [*module.parameters(), *module.buffers()]
         versions = [(weight.data_ptr(), weight._version) for weight in weights]
-        if versions != self._weight_versions:
-            self._weight_versions = versions
-            self._weight_digest = _digest(weights, f"{self.settings}{trunk}{trunk.output_shape()}")
-        return self._weight_digest
+        if settings not in self._digests or self._digests[settings][0] != versions:
+            outputs = getattr(module, "_out_features", "")
+            self._digests[settings] = versions, _digest(weights, f"{settings}{module}{outputs}")
+        return self._digests[settings][1]
 
-    def _store(self, path: Path, maps: dict[str, Tensor]) -> None:
-        if (size := sum(level.nbytes for level in maps.values())) > self.free_bytes:
+    def _store(self, path: Path, entry: Entry) -> None:
+        if (size := sum(level.nbytes for level in entry["maps"].values())) > self.free_bytes:
             return
         self.free_bytes -= size
         try:
             with replacing(path) as file:
-                torch.save(maps, file)
+                torch.save(entry, file)
         except (OSError, RuntimeError) as error:
             logging.getLogger(__name__).warning("No more features are cached: %s", error)
             self.free_bytes = 0
-
-
-def _stack(maps: list[Tensor]) -> Tensor:
-    """(1, C, H_i, W_i) each -> (B, C, H, W), padded with zeros."""
-    height, width = (max(level.shape[axis] for level in maps) for axis in (2, 3))
-    rows = [
-        F.pad(
-            level.permute(0, 2, 3, 1), (0, 0, 0, width - level.shape[3], 0, height - level.shape[2])
-        )
-        for level in maps
-    ]
-    return torch.cat(rows).permute(0, 3, 1, 2)

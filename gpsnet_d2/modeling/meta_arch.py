@@ -55,16 +55,10 @@ class SceneGraphRCNN(GeneralizedRCNN):
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        model, cache = cfg.MODEL, cfg.MODEL.FEATURE_CACHE
-        settings = (
-            f"{cfg.INPUT.FORMAT}{model.PIXEL_MEAN}{model.PIXEL_STD}{model.FPN}{model.RESNETS}"
-        )
         return super().from_config(cfg) | {
-            "freeze_before_pooling": model.FREEZE != "nothing",
+            "freeze_before_pooling": cfg.MODEL.FREEZE != "nothing",
             "precision": precision_from_config(cfg),
-            "feature_cache": (
-                FeatureCache(cache.DIR, cache.MAX_GB * 1e9, settings) if cache.DIR else None
-            ),
+            "feature_cache": FeatureCache(cfg) if cfg.MODEL.FEATURE_CACHE.DIR else None,
         }
 
     def train(self, mode: bool = True) -> "SceneGraphRCNN":
@@ -84,13 +78,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if not self.training:
             return self.inference(batched_inputs)
         targets = [item["instances"].to(self.device) for item in batched_inputs]
-        proposals = None
-        losses: dict[str, Tensor] = {}
+        images = _sizes_of(batched_inputs)
+        detections = self._stored_detections(batched_inputs, images)
+        propose = detections is None and self.roi_heads.trains_on_detections
         with autocast(self.precision, self.device, training=True):
-            images, features = self._extract(batched_inputs)
-            detections = self._stored_detections(batched_inputs, images)
-            if detections is None and self.roi_heads.trains_on_detections:
-                proposals, losses = self._propose(batched_inputs, images, features, targets)
+            features, proposals, losses = self._extract(batched_inputs, propose, targets)
             return self.roi_heads(images, features, proposals, targets, detections)[1] | losses
 
     def inference(
@@ -99,17 +91,16 @@ class SceneGraphRCNN(GeneralizedRCNN):
         detected_instances: list[Instances] | None = None,
         do_postprocess: bool = True,
     ) -> Any:
-        given = self._handed_in(batched_inputs, "given_objects")
+        images, given = _sizes_of(batched_inputs), self._handed_in(batched_inputs, "given_objects")
+        if detected_instances is not None:
+            objects: list[Instances] | None = [x.to(self.device) for x in detected_instances]
+        elif given:
+            objects = list(map(_fitted, given, images.image_sizes))
+        else:
+            objects = self._stored_detections(batched_inputs, images)
         with autocast(self.precision, self.device, training=False):
-            images, features = self._extract(batched_inputs)
-            if detected_instances is not None:
-                objects: list[Instances] | None = [x.to(self.device) for x in detected_instances]
-            elif given:
-                objects = list(map(_fitted, given, images.image_sizes))
-            else:
-                objects = self._stored_detections(batched_inputs, images)
+            features, proposals, _ = self._extract(batched_inputs, propose=objects is None)
             if objects is None:
-                proposals, _ = self._propose(batched_inputs, images, features, None)
                 results, _ = self.roi_heads(images, features, proposals)
             else:
                 results = self.roi_heads.forward_with_given_boxes(features, objects)
@@ -120,13 +111,25 @@ class SceneGraphRCNN(GeneralizedRCNN):
             output["instances"].pred_boxes = _scaled(original, output["instances"].image_size)
         return outputs
 
-    def _extract(self, batched_inputs: Inputs) -> tuple[ImageList, dict[str, Tensor]]:
-        """The heads read only the sizes of the images."""
-        images = [item["image"] for item in batched_inputs]
-        sizes = ImageList(torch.empty(0), [tuple(image.shape[1:]) for image in images])
+    def _extract(
+        self, batched_inputs: Inputs, propose: bool = False, targets: list[Instances] | None = None
+    ) -> tuple[dict[str, Tensor], list[Instances] | None, dict[str, Tensor]]:
+        """All that comes before ROI pooling: features, proposals and the RPN's losses."""
+        images, rpn = [item["image"] for item in batched_inputs], self.proposal_generator
         if self.feature_cache is None:
-            return sizes, self.backbone(self._normalised(*images))
-        return sizes, self.feature_cache(self.backbone, images, self._normalised)
+            features, proposals = self.backbone(self._normalised(*images)), None
+        else:
+            frozen_rpn = rpn if rpn in self._frozen_parts else None
+            features, proposals = self.feature_cache(
+                self.backbone, frozen_rpn, images, self._normalised
+            )
+        if not propose:
+            return features, None, {}
+        if rpn is None:
+            proposals = [item["proposals"].to(self.device) for item in batched_inputs]
+        if proposals is not None:
+            return features, proposals, {}
+        return features, *rpn(_sizes_of(batched_inputs), features, targets)
 
     def _normalised(self, *images: Tensor) -> Tensor:
         """As `preprocess_image`, but written once, straight into a channels-last batch."""
@@ -137,17 +140,6 @@ class SceneGraphRCNN(GeneralizedRCNN):
             pixels = image.to(self.device).contiguous() - self.pixel_mean
             slot[:, : image.shape[1], : image.shape[2]] = pixels.div_(self.pixel_std)
         return batch
-
-    def _propose(
-        self,
-        batched_inputs: Inputs,
-        images: ImageList,
-        features: dict[str, Tensor],
-        targets: list[Instances] | None,
-    ) -> tuple[list[Instances], dict[str, Tensor]]:
-        if self.proposal_generator is None:
-            return [item["proposals"].to(self.device) for item in batched_inputs], {}
-        return self.proposal_generator(images, features, targets)
 
     def _handed_in(self, batched_inputs: Inputs, key: str) -> list[Instances] | None:
         objects = [item[key].to(self.device) for item in batched_inputs if key in item]
@@ -167,6 +159,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
         return [
             from_stored(x, num_classes, limit) for x in map(_fitted, stored, images.image_sizes)
         ]
+
+
+def _sizes_of(batched_inputs: Inputs) -> ImageList:
+    """The RPN and the heads read nothing else of the images."""
+    return ImageList(torch.empty(0), [tuple(item["image"].shape[1:]) for item in batched_inputs])
 
 
 def _outputs_in_fp32(_: nn.Module, inputs: Any, outputs: tuple[list[Tensor], ...]) -> Any:

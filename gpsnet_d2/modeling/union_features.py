@@ -15,7 +15,7 @@ from gpsnet_d2.layers.wide_linear import WideLinear
 from gpsnet_d2.modeling.pyramid import Pyramid
 
 # How many values are pooled at once in prediction.
-POOLED_VALUES = 8_500_000
+POOLED_VALUES = 4_500_000
 
 
 class UnionEncoder(nn.Module):
