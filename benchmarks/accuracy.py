@@ -23,7 +23,10 @@ from gpsnet_d2 import configure_for_data, model_zoo
 from gpsnet_d2.engine.runs import evaluate, train
 
 HEAD = "MODEL.RELATION_HEAD"
-GIVEN_BOXES = {f"{HEAD}.TRAIN_PROTOCOLS": ("predcls", "sgcls"), "TEST.PROTOCOLS": ("predcls", "sgcls")}
+GIVEN_BOXES = {
+    f"{HEAD}.TRAIN_PROTOCOLS": ("predcls", "sgcls"),
+    "TEST.PROTOCOLS": ("predcls", "sgcls"),
+}
 COLUMNS = {
     "PredCls R@50": ("predcls/vg", "R@50"),
     "PredCls mR@50": ("predcls/vg", "mR_present@50"),
@@ -66,7 +69,10 @@ def jobs_of(table: str) -> list[Job]:
         (
             name,
             "vrd/cpu_DINOv2_S",
-            {f"{HEAD}.{key}": value for key, value in ({"PREDICATE.PRIOR": "softened"} | own).items()}
+            {
+                f"{HEAD}.{key}": value
+                for key, value in ({"PREDICATE.PRIOR": "softened"} | own).items()
+            }
             | {"SOLVER.MAX_ITER": 975},  # 6 epochs in batches of 4
         )
         for name, own in ABLATIONS.items()
@@ -82,7 +88,9 @@ def run(args: argparse.Namespace, job: Job, seed: int) -> dict[str, Any]:
     cfg = model_zoo.get_config(config)
     places = {"OUTPUT_DIR": str(folder), "MODEL.FEATURE_CACHE.DIR": str(args.cache)}
     machine = {"MODEL.DEVICE": args.device or cfg.MODEL.DEVICE, "DATALOADER.NUM_WORKERS": 0}
-    cfg.merge_from_list([x for item in (GIVEN_BOXES | settings | places | machine).items() for x in item])
+    cfg.merge_from_list(
+        [x for item in (GIVEN_BOXES | settings | places | machine).items() for x in item]
+    )
     cfg.merge_from_list(args.opts)
     configure_for_data(cfg)
     seed_all_rng(seed)

@@ -33,7 +33,7 @@ PEER = f"import sys; from sgbench.file import evaluate; evaluate(*sys.argv[1:]);
 
 
 def predict(true: SceneGraph, names: Vocabulary, rng: np.random.Generator) -> SceneGraph:
-    """Several shaken copies of each true box. About half of the true rows are among the triplets."""
+    """Shaken copies of each true box. About half of the true rows are among the triplets."""
     source = np.resize(np.arange(len(true.boxes)), max(BOXES, len(true.boxes)))
     sizes = np.tile(true.boxes[:, 2:] - true.boxes[:, :2], 2)[source]
     boxes = true.boxes[source] + sizes * rng.uniform(-0.2, 0.2, sizes.shape)

@@ -239,7 +239,7 @@ def test_a_spreadsheets_csv(tmp_path):
     write_openimages(tmp_path)
     path = tmp_path / "x-test-vrd.csv"
     text = path.read_text().replace(",", ";").replace(".", ",")
-    path.write_text(text.replace("ImageID", "imageid") + ";;;;;;;;;;;\n")
+    path.write_text("sep=;\nMy relations\n" + text.replace("ImageID", "imageid") + ";;;;;;;;;;;\n")
     assert content(load_dataset(path).graphs[0]) == EXPECTED
 
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 from detectron2.engine import DefaultPredictor
 from detectron2.structures import Boxes, Instances, pairwise_iou
+from PIL import Image
 
 from gpsnet_d2 import GPSNetError, SceneGraphPredictor, config_from_checkpoint
 from gpsnet_d2.data.photographs import read_photograph
@@ -57,6 +58,16 @@ def test_both_predictors_agree(trained, predictor, truth, image):
     for graph in (predictor(image), predictor(truth.path)):
         assert graph.pairs.tolist() == relations.pairs.tolist()
         np.testing.assert_allclose(graph.relation_scores, relations.scores, rtol=1e-5)
+
+
+def test_a_large_rotated_photograph_gives_upright_original_pixels(predictor, truth, tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    large = Image.open(truth.path).resize((9 * truth.width, 9 * truth.height))
+    large.rotate(90, expand=True).save(tmp_path / "large.jpg", exif=exif)
+    graph = predictor(tmp_path / "large.jpg")
+    assert (graph.width, graph.height) == large.size
+    assert pairwise_iou(Boxes(9 * truth.boxes), Boxes(graph.boxes)).amax(dim=1).min() > 0.6
 
 
 def test_given_boxes_keep_their_order_and_values(predictor, truth):

@@ -16,7 +16,7 @@ SHOWN_PREDICATES = 5
 
 
 def run(args: argparse.Namespace) -> int:
-    errors = warnings = 0
+    errors = warnings = photographs = 0
     for split, read in find_splits(args.dataset).items():
         problems = Problems()
         print(f"== {split}")
@@ -25,8 +25,7 @@ def run(args: argparse.Namespace) -> int:
         except GPSNetError as error:
             problems.errors.append(str(error))
         else:
-            if not dataset.graphs:
-                problems.error(args.dataset, "there are no photographs")
+            photographs += len(dataset.graphs)
             check_records(dataset, problems)
             if args.labels_only:
                 check_boxes(dataset.graphs, problems)
@@ -39,12 +38,17 @@ def run(args: argparse.Namespace) -> int:
             for message in messages:
                 print(f"{kind}: {message}")
         errors, warnings = errors + len(problems.errors), warnings + len(problems.warnings)
+    if not (photographs or errors):
+        print(f"error: {args.dataset}: there are no photographs")
+        errors += 1
     print(f"{errors} errors, {warnings} warnings")
     return int(errors > 0)
 
 
 def summarise(dataset: SceneGraphDataset) -> list[str]:
     graphs, vocabulary = dataset.graphs, dataset.vocabulary
+    if not graphs:
+        return ["empty"]
     numbers = Counter(vocabulary.predicate_index[p] for graph in graphs for p in graph.predicates)
     counts = Counter({name: numbers[n] for n, name in enumerate(vocabulary.predicates)})
     used = [f"{name} ({count})" for name, count in counts.most_common() if count]

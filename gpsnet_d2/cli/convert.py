@@ -13,7 +13,6 @@ from gpsnet_d2.structures.graph_file import (
     write_graphs,
     write_vocabulary,
 )
-from gpsnet_d2.structures.vocabulary import Vocabulary
 
 
 def run(args: argparse.Namespace) -> None:
@@ -24,8 +23,9 @@ def run(args: argparse.Namespace) -> None:
         folder = args.output
         datasets = {folder / f"{split}.jsonl": read_checked(read) for split, read in splits}
 
-    first, *others = (dataset.vocabulary for dataset in datasets.values())
-    vocabulary: Vocabulary = first
+    if not (datasets := {path: dataset for path, dataset in datasets.items() if dataset.graphs}):
+        raise GPSNetError(f"{args.dataset}: there are no photographs")
+    vocabulary, *others = (dataset.vocabulary for dataset in datasets.values())
     for other in others:
         vocabulary = vocabulary.extended(other.objects, other.predicates)
     listing = folder / VOCABULARY_FILE
@@ -39,7 +39,11 @@ def run(args: argparse.Namespace) -> None:
     start = folder.resolve()
     for path, dataset in datasets.items():
         write_graphs(
-            path, (replace(g, file_name=os.path.relpath(g.path, start)) for g in dataset.graphs)
+            path,
+            (
+                replace(g, file_name=os.path.relpath(os.path.realpath(g.path), start))
+                for g in dataset.graphs
+            ),
         )
         for note in dataset.notes:
             print(f"note: {note}", file=sys.stderr)

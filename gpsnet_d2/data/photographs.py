@@ -23,9 +23,17 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
         raise GPSNetError(f"the photograph {path} is unreadable: {error}") from None
 
 
-def read_photograph(path: str | Path, *, ignore_exif: bool = False) -> np.ndarray:
-    """(H, W, 3) uint8 RGB, upright unless `ignore_exif`."""
+def read_photograph(
+    path: str | Path, *, ignore_exif: bool = False, short_side: int | None = None
+) -> np.ndarray:
+    """(H, W, 3) uint8 RGB, upright unless `ignore_exif`.
+
+    Args:
+        short_side: the most that is needed. A much larger JPEG is decoded at a smaller size.
+    """
     with _opened(path) as image:
+        if short_side:
+            image.draft(None, (short_side, short_side))
         if not ignore_exif:
             ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # 16 bits, which `convert` would clip to white

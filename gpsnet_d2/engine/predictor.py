@@ -12,7 +12,7 @@ from detectron2.data import transforms as T
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 
-from gpsnet_d2.data.photographs import read_photograph
+from gpsnet_d2.data.photographs import photograph_size, read_photograph
 from gpsnet_d2.engine.checkpoint import SceneGraphCheckpointer, config_from_checkpoint
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.structures.catalog import to_scene_graph, vocabulary_from_config
@@ -51,26 +51,13 @@ class SceneGraphPredictor:
             boxes: (N, 4) x1, y1, x2, y2, to relate instead of detecting.
             labels: the boxes' class names. The model labels those without one.
         """
-        if isinstance(image, np.ndarray):
-            if image.ndim != 3 or image.shape[2] != 3 or image.dtype != np.uint8 or not image.size:
-                raise GPSNetError(
-                    f"an image must be (H, W, 3) uint8, not {image.shape} {image.dtype}"
-                )
-            name, rgb = "image", image[:, :, ::-1]
-        else:
-            name, rgb = str(image), read_photograph(image)
-        height, width = rgb.shape[:2]
-        pixels = self.resize.get_transform(rgb).apply_image(rgb)
-        if self.cfg.INPUT.FORMAT == "BGR":
-            pixels = pixels[:, :, ::-1]
-        tensor = torch.from_numpy(pixels.copy()).permute(2, 0, 1)
-        item = {"image": tensor, "height": height, "width": width}
-
+        name = "image" if isinstance(image, np.ndarray) else str(image)
+        item = self._model_input(image)
         source = SceneGraph(name, name, [], [], [], [])
         if boxes is not None:
             source.boxes, source.labels = self._checked(source, boxes, labels)
             item["given_objects"] = Instances(
-                (height, width),
+                (item["height"], item["width"]),
                 pred_boxes=Boxes(torch.tensor(source.boxes)),
                 pred_classes=torch.from_numpy(self.vocabulary.object_index.numbers(source.labels)),
             )
@@ -81,6 +68,20 @@ class SceneGraphPredictor:
         if boxes is not None:
             graph.boxes = source.boxes  # not their float32 copies
         return graph
+
+    def _model_input(self, image: str | Path | np.ndarray) -> dict[str, Any]:
+        if not isinstance(image, np.ndarray):
+            width, height = photograph_size(image)
+            pixels, order = read_photograph(image, short_side=self.cfg.INPUT.MIN_SIZE_TEST), "RGB"
+        elif image.ndim == 3 and image.shape[2] == 3 and image.dtype == np.uint8 and image.size:
+            (height, width), pixels, order = image.shape[:2], image, "BGR"
+        else:
+            raise GPSNetError(f"an image must be (H, W, 3) uint8, not {image.shape} {image.dtype}")
+        pixels = self.resize.get_transform(pixels).apply_image(pixels)
+        tensor = torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+        # Channels are swapped last, when the image is small.
+        tensor = tensor if order == self.cfg.INPUT.FORMAT else tensor.flip(0)
+        return {"image": tensor, "height": height, "width": width}
 
     def _checked(
         self, source: SceneGraph, boxes: Any, labels: Sequence[str | None] | None

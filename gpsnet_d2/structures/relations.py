@@ -57,7 +57,7 @@ class Relations:
             )
         pairs = new_row[self.pairs]
         renumbered = replace(self, num_instances=len(kept), pairs=pairs)
-        return renumbered.select_edges((pairs >= 0).all(dim=1))
+        return renumbered.select_edges((pairs >= 0).all(dim=1).nonzero().squeeze(1))
 
     def select_edges(self, item: Any) -> "Relations":
         """Keep every instance and the edges that `item` selects, such as `scores > 0.1`."""

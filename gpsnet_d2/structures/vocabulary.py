@@ -14,7 +14,7 @@ UNKNOWN = -1
 
 def fold(name: str) -> str:
     """The form in which two spellings of one name agree: `Next_To` and `next to`."""
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
 class NameIndex(dict[str | None, int]):

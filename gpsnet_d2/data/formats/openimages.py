@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -40,11 +40,12 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, with their line numbers."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            first = next((line for line in file if line.strip()), "")
+            start = [line for line in file.readlines(4096) if line.strip()]
+            # The header decides: below it, a decimal comma can outnumber the separator.
+            header = next((line for line in start if "label" in line.lower()), "".join(start))
+            separator = max(",;\t|", key=header.count)
             file.seek(0)
-            reader = csv.reader(
-                file, delimiter=max(",;\t|", key=first.count), skipinitialspace=True
-            )
+            reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
             for row in reader:
                 if any(cells := [cell.strip() for cell in row]):
                     yield reader.line_num, cells
@@ -68,8 +69,9 @@ def read(path: Path, problems: Problems) -> SceneGraphDataset:
     predicates = [p for p in _listing(folder, "*relationships-description.csv") if p != ATTRIBUTE]
 
     rows = _rows(path)
-    line, header = next(rows, (1, []))
-    header = [fold(name).replace(" ", "") for name in header]
+    # A spreadsheet may put a title, or a line such as `sep=;`, above the header.
+    headers = ((n, [fold(name).replace(" ", "") for name in row]) for n, row in islice(rows, 10))
+    line, header = next(((n, names) for n, names in headers if "imageid" in names), (1, []))
     if missing := [name for name in _COLUMNS if header.count(name.lower()) != 1]:
         raise GPSNetError(f"{path}:{line}: the header needs one of each: {', '.join(missing)}")
     columns = [header.index(name.lower()) for name in _COLUMNS]
