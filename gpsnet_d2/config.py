@@ -1,5 +1,6 @@
 """The config keys that gpsnet_d2 adds to Detectron2's, with their defaults."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -123,6 +124,9 @@ def load_config(path: str | Path | None, overrides: Sequence[Any] = ()) -> CfgNo
     """Detectron2's and our defaults, then the file, then KEY VALUE pairs. Runs no code."""
     cfg = get_cfg()
     add_gpsnet_config(cfg)
+    # On a small machine, loading processes would take their cores from the model.
+    cores_per_worker = 4 if cfg.MODEL.DEVICE == "cpu" else 2
+    cfg.DATALOADER.NUM_WORKERS = min((os.cpu_count() or 1) // cores_per_worker, 4)
     try:
         if path:
             cfg.merge_from_file(str(path), allow_unsafe=False)

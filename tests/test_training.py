@@ -53,9 +53,10 @@ def test_every_shipped_config_takes_a_step(name):
     configure_for_data(cfg)
     model = ready_model(cfg)
     training_step(model, cfg)
-    weight = model.roi_heads.relation_head.object_head.weight
+    weight = model.roi_heads.relation_head.from_box.weight
+    before = weight.clone()
     SceneGraphTrainer.build_optimizer(cfg, model).step()
-    assert weight.any()  # it starts at zero
+    assert not torch.equal(weight, before)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,10 @@ SOLVER:
   IMS_PER_BATCH: 6
   BASE_LR: 0.001
   WARMUP_ITERS: 500
+  CLIP_GRADIENTS:
+    ENABLED: True
+    CLIP_TYPE: norm
+    CLIP_VALUE: 5.0
   DETECTOR_STAGE:
     LENGTH: 1.5
     BASE_LR: 0.0075  # Detectron2's 0.02, scaled from a batch of 16 to 6

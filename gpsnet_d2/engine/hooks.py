@@ -10,12 +10,16 @@ from gpsnet_d2.data.statistics import NUM_FOLDS, count_pairs
 from gpsnet_d2.engine.checkpoint import HEADER_KEY, Header
 from gpsnet_d2.engine.preparation import training_vocabulary
 from gpsnet_d2.errors import GPSNetError
-from gpsnet_d2.structures.catalog import load_registered
+from gpsnet_d2.structures.catalog import load_registered, vocabulary_from_config
 
 
 def fill_prior(model: torch.nn.Module, cfg: CfgNode) -> None:
     """Count the relations of DATASETS.TRAIN into the model's frequency prior."""
     vocabulary = training_vocabulary(cfg)
+    if difference := vocabulary_from_config(cfg).difference(vocabulary):
+        raise GPSNetError(
+            f"the config's names are not the data's: {difference}; call configure_for_data"
+        )
     heads: Any = getattr(model, "module", model).roi_heads
     if not hasattr(heads, "relation_head"):
         raise GPSNetError("the frequency prior needs MODEL.ROI_HEADS.NAME GPSNetROIHeads")

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from gpsnet_d2.config import load_config
 from gpsnet_d2.data.loaders import build_test_loader
 from gpsnet_d2.engine.checkpoint import (
     SceneGraphCheckpointer,
+    config_from_checkpoint,
     read_checkpoint,
     vocabulary_of_checkpoint,
 )
@@ -32,7 +32,6 @@ DETECTOR_FOLDER = "detector"
 def run(args: argparse.Namespace) -> Any:
     """Train or evaluate, given the arguments of Detectron2's `default_argument_parser`."""
     cfg = load_config(args.config_file, args.opts or ())
-    cfg.DATALOADER.NUM_WORKERS = min(cfg.DATALOADER.NUM_WORKERS, (os.cpu_count() or 1) // 4)
     if args.eval_only:
         cfg.MODEL.WEIGHTS = cfg.MODEL.WEIGHTS or last_checkpoint(cfg.OUTPUT_DIR)
         if not cfg.MODEL.WEIGHTS:
@@ -66,6 +65,8 @@ def evaluate(cfg: CfgNode) -> Any:
 
 def train(cfg: CfgNode, *, resume: bool = False) -> Any:
     """Returns the last evaluation's results."""
+    if not cfg.MODEL.RELATION_ON and cfg.MODEL.FREEZE != "nothing":
+        raise GPSNetError("MODEL.RELATION_ON False trains the detector: set MODEL.FREEZE nothing")
     _check_evaluation(cfg)
     if resume and (latest := last_checkpoint(cfg.OUTPUT_DIR)):
         cfg = _starting_from(cfg, latest)
@@ -110,7 +111,12 @@ def _starting_from(cfg: CfgNode, weights: str) -> CfgNode:
     cfg.defrost()
     cfg.MODEL.WEIGHTS = weights
     if weights and vocabulary_of_checkpoint(weights):
-        cfg.MODEL.TIMM.WEIGHTS = ""  # our checkpoints hold them, so spare the download
+        ours, theirs = (
+            (model.BACKBONE.NAME, model.ROI_BOX_HEAD.NAME, model.TIMM.NAME, model.TIMM.OUT_FEATURES)
+            for model in (cfg.MODEL, config_from_checkpoint(weights).MODEL)
+        )
+        if ours == theirs:
+            cfg.MODEL.TIMM.WEIGHTS = ""  # the checkpoint holds them, so spare the download
     return cfg
 
 

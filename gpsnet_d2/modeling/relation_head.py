@@ -68,7 +68,10 @@ class RelationHead(nn.Module):
         super().__init__()
         # One projection of [appearance; class scores; box], in parts that start equally strong.
         self.from_appearance = nn.Sequential(
-            nn.Dropout(dropout), nn.Linear(appearance_dim, node_dim)
+            # ARM is quartic in the nodes, so features that grow would make training diverge.
+            nn.LayerNorm(appearance_dim, elementwise_affine=False),
+            nn.Dropout(dropout),
+            nn.Linear(appearance_dim, node_dim),
         )
         self.from_classes = nn.Linear(num_classes + 1, node_dim, bias=False)
         self.from_box = nn.Linear(BOX_CODE_DIM, node_dim, bias=False)

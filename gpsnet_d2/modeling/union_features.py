@@ -51,7 +51,9 @@ class UnionEncoder(nn.Module):
         layers: list[nn.Module] = []
         for width in [pooled_dim] + [dim] * (num_fc - 1):
             layers += [WideLinear(width, dim), nn.ReLU(inplace=True)]
-        self.visual = nn.Sequential(*layers, nn.Dropout(dropout))
+        # Backbones differ widely in the scale of their features, and ARM squares this.
+        norm = nn.LayerNorm(dim, elementwise_affine=False)
+        self.visual = nn.Sequential(*layers, norm, nn.Dropout(dropout))
         self.geometry = nn.Sequential(
             nn.Linear(PAIR_CODE_DIM, geometry_dim),
             nn.ReLU(inplace=True),

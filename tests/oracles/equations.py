@@ -16,6 +16,10 @@ def stock_pool(maps, strides, boxes, size, samples):
     )
 
 
+def normalised(features):
+    return torch.nn.functional.layer_norm(features, features.shape[1:])
+
+
 def fuse(x, y):
     return torch.relu(x + y) - (x - y) ** 2
 
@@ -29,9 +33,9 @@ def union_features(encoder, features, boxes, fractions, pairs):
     pooled = stock_pool(maps, encoder.strides, unions, encoder.resolution, encoder.sampling_ratio)
     geometry = encoder.geometry_output(encoder.geometry(pair_codes(fractions, pairs)))
     visual = pooled.movedim(1, 3).flatten(1)
-    for layer in encoder.visual[:-1:2]:
+    for layer in encoder.visual[:-2:2]:
         visual = torch.nn.functional.linear(visual, layer.weight, layer.bias).relu()
-    return visual + geometry
+    return normalised(visual) + geometry
 
 
 def message_passing(dmp, x, u, pairs):
@@ -54,8 +58,8 @@ def encode(head, features, nodes):
     class_scores[given] = torch.eye(class_scores.shape[1]).to(class_scores)[
         nodes.given_classes[given]
     ]
-    parts = (head.from_appearance[1], head.from_classes, head.from_box)
-    inputs = torch.cat([nodes.appearance, class_scores, box_codes(fractions)], dim=1)
+    parts = (head.from_appearance[-1], head.from_classes, head.from_box)
+    inputs = torch.cat([normalised(nodes.appearance), class_scores, box_codes(fractions)], dim=1)
     z = inputs @ torch.cat([part.weight for part in parts], dim=1).T + parts[0].bias
     u = union_features(head.union_encoder, features, nodes.boxes, fractions, pairs)
     for layer in head.context:

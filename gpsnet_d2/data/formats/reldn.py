@@ -28,7 +28,7 @@ def read(path: Path, split: str, problems: Problems) -> SceneGraphDataset:
     folder = path.absolute().parent
     detections = read_json(path, coco.Detections)
     relation_file = first_existing(
-        folder / f"{prefix}_annotations_{split}.json" for prefix in ("new", "rel", "rel_only")
+        folder / f"{prefix}_annotations_{split}.json" for prefix in ("new", "rel_only", "rel")
     )
     relations = read_json(relation_file, dict[str, list[vrd.Relation]])
     predicate_file = first_existing([folder / "predicates.json", *folder.glob("*predicates.json")])
