@@ -16,7 +16,7 @@ setup(
     packages=[*find_packages(include=["gpsnet_d2*"]), *config_packages],
     package_dir={"gpsnet_d2": "gpsnet_d2", CONFIGS: "configs"},
     package_data={"": ["*.yaml", "py.typed"]},
-    # Detectron2 is not on PyPI. It brings torch, Pillow, matplotlib, tabulate and pycocotools.
+    # Detectron2 is not on PyPI. It needs torch, Pillow, matplotlib, tabulate, tqdm, pycocotools.
     install_requires=["h5py", "msgspec", "numpy", "timm>=1.0"],
     entry_points={"console_scripts": ["gpsnet = gpsnet_d2.cli.main:main"]},
 )

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -132,8 +134,20 @@ def load_config(path: str | Path | None, overrides: Sequence[Any] = ()) -> CfgNo
             cfg.merge_from_file(str(path), allow_unsafe=False)
     except (AssertionError, KeyError, OSError, ValueError, yaml.YAMLError) as error:
         raise GPSNetError(f"{path}: {error}") from None
-    try:
-        cfg.merge_from_list(list(overrides))
-    except (AssertionError, KeyError, ValueError) as error:
-        raise GPSNetError(f"overrides: {error}") from None
+    apply_overrides(cfg, overrides)
     return cfg
+
+
+def apply_overrides(cfg: CfgNode, overrides: Sequence[Any]) -> None:
+    """Merge KEY, VALUE pairs. A whole number will do where a float is expected."""
+    if len(overrides) % 2:
+        raise GPSNetError(f"overrides come in KEY VALUE pairs, not {list(overrides)}")
+    for key, value in zip(overrides[::2], overrides[1::2], strict=True):
+        try:
+            current = reduce(getitem, key.split("."), cfg)
+        except (KeyError, TypeError):
+            raise GPSNetError(f"there is no config key {key}") from None
+        try:
+            cfg.merge_from_list([key, float(value) if isinstance(current, float) else value])
+        except (AssertionError, TypeError, ValueError):
+            raise GPSNetError(f"{key} takes a value like {current!r}, not {value!r}") from None

@@ -7,6 +7,10 @@ class GPSNetError(ValueError):
     """Bad input, config or checkpoint. The message names the place and the cause."""
 
 
+class PhotographError(GPSNetError):
+    """One photograph cannot be used. Work on the others can go on."""
+
+
 def one_of(name: str, value: str, choices: Collection[str]) -> str:
     """Return `value`, or raise an error that lists the `choices` of the setting `name`."""
     if value not in choices:

@@ -23,6 +23,22 @@ def build_parser() -> argparse.ArgumentParser:
     demo.add_argument("photograph", nargs="?", type=Path, help="default: a generated test picture")
     demo.add_argument("--output", type=Path, default=Path("output/demo"), metavar="DIR")
 
+    predict = command("predict", "write the scene graphs of photographs to DIR/graphs.jsonl")
+    predict.add_argument("inputs", nargs="*", type=Path, metavar="INPUT", help="files and folders")
+    predict.add_argument("--output", type=Path, required=True, metavar="DIR")
+    predict.add_argument("--weights", type=Path, required=True, help="a checkpoint")
+    predict.add_argument("--boxes", type=Path, metavar="GRAPHS", help="relate this file's objects")
+    predict.add_argument(
+        "--label-map", type=Path, metavar="FILE", help="JSON: their label to ours, or to null"
+    )
+    predict.add_argument("--no-pictures", action="store_true")
+    predict.add_argument(
+        "--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="a config key"
+    )
+    earlier = predict.add_mutually_exclusive_group()
+    earlier.add_argument("--resume", action="store_true", help="continue an interrupted run")
+    earlier.add_argument("--overwrite", action="store_true", help="replace earlier results")
+
     score = command("score", "score predictions against the truth; needs no model or photographs")
     score.add_argument("truth", help=_SOURCE)
     score.add_argument("predictions", type=Path, help="a graph file")

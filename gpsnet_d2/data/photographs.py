@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from gpsnet_d2.errors import GPSNetError
+from gpsnet_d2.errors import PhotographError
 
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 
@@ -18,9 +18,9 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
         with Image.open(path) as image:
             yield image
     except FileNotFoundError:
-        raise GPSNetError(f"the photograph {path} is missing") from None
+        raise PhotographError(f"the photograph {path} is missing") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise GPSNetError(f"the photograph {path} is unreadable: {error}") from None
+        raise PhotographError(f"the photograph {path} is unreadable: {error}") from None
 
 
 def read_photograph(

@@ -156,6 +156,10 @@ class SceneGraphCheckpointer(DetectionCheckpointer):
         return super().load(path, *args, **kwargs)
 
     def _load_model(self, checkpoint: dict[str, Any]) -> Any:
+        has_head = any(".relation_head." in key for key in checkpoint["model"])
         incompatible = super()._load_model(checkpoint)
         self.missing = list(incompatible.missing_keys)
+        if not has_head:  # a detector is a usual start, and deserves no warning
+            ours = ("roi_heads.relation_head.", "roi_heads.record.")
+            incompatible.missing_keys[:] = [key for key in self.missing if not key.startswith(ours)]
         return incompatible
