@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-from gpsnet_d2 import GPSNetError, config_from_checkpoint
+from gpsnet_d2 import GPSNetError, SceneGraphPredictor, config_from_checkpoint, read_graphs
 from gpsnet_d2.config import load_config
 from gpsnet_d2.data.shapes import VOCABULARY
 from gpsnet_d2.engine.checkpoint import SceneGraphCheckpointer
-from tests.helpers import shapes_config
+from tests.helpers import ROOT, shapes_config
 
 
 def edited(source, target, **changes):
@@ -28,6 +28,17 @@ def test_a_checkpoint_describes_itself(barely_trained):
     assert tuple(cfg.MODEL.PREDICATE_NAMES) == VOCABULARY.predicates
     assert cfg.MODEL.RELATION_HEAD == shapes_config().MODEL.RELATION_HEAD
     assert torch.cuda.is_available() == (cfg.MODEL.DEVICE == "cuda")
+
+
+@pytest.mark.parametrize(
+    "folder", sorted((ROOT / "tests/released").iterdir()), ids=lambda p: p.name
+)
+def test_files_of_every_released_format_still_open(folder):
+    (expected,) = read_graphs(folder / "graphs.jsonl")
+    graph = SceneGraphPredictor(folder / "model.pth", ["MODEL.PRECISION", "fp32"])(expected.path)
+    assert graph.triplets()[:5] == expected.triplets()[:5]
+    np.testing.assert_allclose(graph.relation_scores[:5], expected.relation_scores[:5], atol=2e-3)
+    np.testing.assert_allclose(graph.boxes[:3], expected.boxes[:3], atol=0.1)
 
 
 def test_a_newer_format_is_refused(barely_trained, tmp_path):

@@ -150,6 +150,15 @@ def test_a_data_set_that_the_user_registered_as_dicts(tmp_path):
     assert "sgdet/vg/R@100-u" in fit(cfg).storage.histories()
 
 
+def test_a_dangling_index_in_the_users_dicts_is_an_error(tmp_path):
+    record = DatasetCatalog.get("small_test")[0] | {"relations": [[0, -1, 0]]}
+    DatasetCatalog.register("dangling", lambda: [record])
+    MetadataCatalog.get("dangling").set(thing_classes=list("abcd"), predicate_classes=["p"])
+    cfg = override(stock_config(MASK_RCNN, tmp_path), {"DATASETS.TRAIN": ("dangling",)})
+    with pytest.raises(GPSNetError, match=r"dangling\[0\]: relation 0 has object -1"):
+        configure_for_data(cfg)
+
+
 def test_the_stock_model_cannot_pass_detections_off_as_predcls(tmp_path):
     cfg = override(stock_config(MASK_RCNN, tmp_path), {"TEST.PROTOCOLS": ("predcls",)})
     with pytest.raises(GPSNetError, match="predcls needs MODEL.META_ARCHITECTURE"):

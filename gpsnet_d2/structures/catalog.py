@@ -10,6 +10,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode, Instances
 
 from gpsnet_d2.errors import GPSNetError
+from gpsnet_d2.structures.problems import Problems, faults_of
 from gpsnet_d2.structures.scene_graph import SceneGraph, SceneGraphDataset
 from gpsnet_d2.structures.vocabulary import Vocabulary
 
@@ -95,6 +96,11 @@ def load_registered(name: str) -> SceneGraphDataset:
         _from_dataset_dict(record, vocabulary, f"{name}[{number}]")
         for number, record in enumerate(records)
     ]
+    problems = Problems()
+    for graph in graphs:
+        for fault in faults_of(graph):
+            problems.error(graph.place, fault)
+    problems.raise_errors()
     return SceneGraphDataset(graphs, vocabulary)
 
 
