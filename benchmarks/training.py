@@ -130,28 +130,31 @@ def time_epochs(data: str, device: str, folder: Path) -> None:
         "vg150/fast_R_50_FPN": models.our_config("fast", device),
         "vrd/cpu_DINOv2_S": model_zoo.get_config("vrd/cpu_DINOv2_S"),
     }
-    rows = []
-    for name, cfg in configs.items():
-        # Without flips the first epoch fills the cache; with them it takes a few.
-        cfg.merge_from_list(["MODEL.FEATURE_CACHE.DIR", str(folder), "INPUT.RANDOM_FLIP", "none"])
+
+    def epochs(cfg: CfgNode, cache: str, count: int) -> list[float]:
+        cfg.merge_from_list(["MODEL.FEATURE_CACHE.DIR", cache, "OUTPUT_DIR", str(folder)])
         cfg.merge_from_list(["MODEL.TIMM.WEIGHTS", "", "MODEL.DEVICE", device])
-        cfg.OUTPUT_DIR = str(folder)
         trainer = SceneGraphTrainer(on_data(cfg, data))
         fill_prior(trainer.model, cfg)
         times = []
-        for _ in range(3):
+        for _ in range(count):
             start = time.perf_counter()
             for _ in range(len(DatasetCatalog.get(data)) // BATCH):
                 trainer.run_step()
             models.waiter(device)()
             times.append(time.perf_counter() - start)
-        first, later = times[0], (times[1] + times[2]) / 2
+        return times
+
+    rows = []
+    for name, cfg in configs.items():
+        (uncached,), (first, *others) = epochs(cfg, "", 1), epochs(cfg, str(folder), 3)
+        later = sum(others) / len(others)
         rows.append(
             {
                 "config": name,
-                "first": f"{first:.1f} s",
-                "later": f"{later:.1f} s",
-                "ratio": f"{first / later:.1f}x",
+                "later epochs": f"{later:.1f} s",
+                "the first": f"{first:.1f} s ({first / later:.1f}x)",
+                "without the cache": f"{uncached:.1f} s ({uncached / later:.1f}x)",
             }
         )
     print_table(f"Epochs with cached features, data loading included, on {device}", rows)

@@ -1,9 +1,10 @@
 import pytest
 import timm
 import torch
+from detectron2.data import DatasetCatalog
 from detectron2.modeling import build_backbone, build_model
 
-from gpsnet_d2 import GPSNetError
+from gpsnet_d2 import GPSNetError, SceneGraphMapper
 from gpsnet_d2.config import load_config
 from tests.helpers import override, shapes_config
 
@@ -67,6 +68,7 @@ def test_hub_weights():
 
 def cached_model(folder, **settings):
     frozen = {"MODEL.BACKBONE.FREEZE_AT": 5, "MODEL.PRECISION": "fp32", "MODEL.DEVICE": "cpu"}
+    frozen["INPUT.RANDOM_FLIP"] = "none"
     return build_model(
         shapes_config("", frozen | {"MODEL.FEATURE_CACHE.DIR": str(folder)} | settings)
     )
@@ -92,6 +94,17 @@ def test_cached_features_are_reused_and_never_stale(tmp_path):
     for entry in tmp_path.iterdir():
         entry.write_bytes(entry.read_bytes()[:100])
     assert [recomputed(), recomputed()] == [True, False]
+
+
+def test_one_epoch_fills_the_cache_for_both_flips(tmp_path):
+    flips = {"INPUT.RANDOM_FLIP": "horizontal"}
+    model, record = cached_model(tmp_path, **flips), DatasetCatalog.get("small_train")[0]
+    mapper = SceneGraphMapper(shapes_config("", flips | {"INPUT.MIN_SIZE_TRAIN": (100,)}))
+    model._extract([mapper(record)])
+    entries = set(tmp_path.iterdir())
+    model._extract([mapper(record) for _ in range(12)])
+    assert set(tmp_path.iterdir()) == entries
+    assert len(entries) == 2
 
 
 def test_a_frozen_rpns_proposals_are_cached_with_its_settings(tmp_path):

@@ -69,6 +69,11 @@ class FeatureCache:
         self.folder = Path(cfg.MODEL.FEATURE_CACHE.DIR).expanduser()
         self.settings = f"{cfg.INPUT.FORMAT}{[str(cfg.MODEL[key]) for key in _SETTINGS]}"
         self.rpn_settings = str([str(cfg.MODEL[key]) for key in _RPN_SETTINGS])
+        self.views_recur_flipped = (
+            cfg.INPUT.RANDOM_FLIP == "horizontal"
+            and not cfg.INPUT.CROP.ENABLED
+            and len(set(cfg.INPUT.MIN_SIZE_TRAIN)) == 1
+        )
         used = sum(path.stat().st_size for path in self.folder.glob("*.pt"))
         self.free_bytes = cfg.MODEL.FEATURE_CACHE.MAX_GB * 1e9 - used
         self._digests: dict[str, tuple[list[tuple[int, int]], str]] = {}
@@ -79,6 +84,7 @@ class FeatureCache:
         frozen_rpn: nn.Module | None,
         images: list[Tensor],
         prepare: Callable[[Tensor], Tensor],
+        training: bool,
     ) -> tuple[dict[str, Tensor], list[Instances] | None]:
         """The batch's features, and the proposals of a `frozen_rpn`.
 
@@ -103,14 +109,21 @@ class FeatureCache:
             proposals = {"boxes": found.proposal_boxes.tensor, "logits": found.objectness_logits}
             return {"maps": maps, "proposals": proposals}
 
+        def path_of(image: Tensor) -> Path:
+            return self.folder / f"{_digest([image], context)}.pt"
+
         entries: list[Entry] = []
         for image in images:
-            path = self.folder / f"{_digest([image], context)}.pt"
             try:
-                entries.append(torch.load(path, map_location=device, weights_only=True))
+                entries.append(torch.load(path_of(image), map_location=device, weights_only=True))
             except (OSError, EOFError, RuntimeError):  # new, or cut short by a power failure
                 entries.append(compute(image))
-                self._store(path, entries[-1])
+                stored = self._store(path_of(image), entries[-1])
+                # A later epoch will want the mirror image. This way the first fills the cache.
+                if stored and training and self.views_recur_flipped:
+                    mirror = image.flip(2)
+                    if not path_of(mirror).exists():
+                        self._store(path_of(mirror), compute(mirror))
         names = entries[0]["maps"]
         features = neck({name: _stack([own["maps"][name] for own in entries]) for name in names})
         if frozen_rpn is None:
@@ -133,9 +146,9 @@ class FeatureCache:
             self._digests[settings] = versions, _digest(weights, f"{settings}{module}{outputs}")
         return self._digests[settings][1]
 
-    def _store(self, path: Path, entry: Entry) -> None:
+    def _store(self, path: Path, entry: Entry) -> bool:
         if (size := sum(level.nbytes for level in entry["maps"].values())) > self.free_bytes:
-            return
+            return False
         self.free_bytes -= size
         try:
             with replacing(path) as file:
@@ -143,3 +156,4 @@ class FeatureCache:
         except (OSError, RuntimeError) as error:
             logging.getLogger(__name__).warning("No more features are cached: %s", error)
             self.free_bytes = 0
+        return self.free_bytes > 0

@@ -121,7 +121,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         else:
             frozen_rpn = rpn if rpn in self._frozen_parts else None
             features, proposals = self.feature_cache(
-                self.backbone, frozen_rpn, images, self._normalised
+                self.backbone, frozen_rpn, images, self._normalised, self.training
             )
         if not propose:
             return features, None, {}
