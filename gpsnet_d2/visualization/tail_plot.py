@@ -13,8 +13,8 @@ def plot_tail_sweep(results: dict[float, dict[str, float]], title: str, path: Pa
             tau: (own[f"R@{length}"], own[f"mR@{length}"]) for tau, own in sorted(results.items())
         }
         axes.plot(*zip(*points.values(), strict=True), marker="o", label=f"K = {length}")
-        for tau, point in points.items():
-            axes.annotate(f"τ {tau:g}", point, xytext=(5, 5), textcoords="offset points", size=8)
+    for tau, point in points.items():
+        axes.annotate(f"τ {tau:g}", point, xytext=(5, 5), textcoords="offset points", size=8)
     axes.set(xlabel="R@K (%)", ylabel="mR@K (%)")
     axes.set_title(title, parse_math=False)
     axes.margins(0.1)
