@@ -22,7 +22,7 @@ from tests.oracles import equations
 SIZE = (600, 800)
 BASELINE = "transcription fp32"
 CONTENDERS = ("paper fp32", "paper auto", "fast fp32", "fast auto")
-LARGEST_BASELINE = 128  # boxes; at 300 it needs 14 GB
+LARGEST_BASELINE = 128  # boxes; its memory grows with every pair
 
 
 @torch.no_grad()
@@ -66,7 +66,7 @@ def extra_memory_mb(name: str, device: str, boxes: int) -> float:
 
 def main() -> None:
     parser = models.argument_parser(__doc__)
-    parser.add_argument("--boxes", type=int, nargs="+", default=[2, 16, 64, 128, 300])
+    parser.add_argument("--boxes", type=int, nargs="+", default=[2, 16, 64, 300])
     parser.add_argument("--memory-boxes", type=int, nargs="*", default=[64, 300])
     args = parser.parse_args()
 

@@ -5,6 +5,7 @@ from detectron2.layers import ShapeSpec
 from gpsnet_d2 import Relations
 from gpsnet_d2.config import load_config
 from gpsnet_d2.layers.geometry import candidate_pairs
+from gpsnet_d2.modeling import union_features
 from gpsnet_d2.modeling.losses import sample_pairs
 from gpsnet_d2.modeling.nodes import Nodes, NodeTargets
 from gpsnet_d2.modeling.pyramid import Pyramid
@@ -65,7 +66,8 @@ def of_image(maps, image):
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("protocol", [Protocol.PREDCLS, Protocol.SGCLS])
 @torch.no_grad()
-def test_predictions_equal_the_transcription(variant, protocol):
+def test_predictions_equal_the_transcription(variant, protocol, monkeypatch):
+    monkeypatch.setattr(union_features, "POOLED_BYTES", 500_000)
     head, maps = build_head(variant).eval(), random_maps(2)
     graphs = [random_nodes(0, 7, protocol), random_nodes(1, 70, protocol)]  # 70 need several chunks
     for nodes, encoded in zip(graphs, head.encode(Pyramid(maps), graphs), strict=True):

@@ -13,12 +13,12 @@ def full_precision(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
-def chunks(length: int, device: torch.device, cpu_size: int = 2048) -> Iterator[slice]:
+def chunks(length: int, device: torch.device, cpu_size: int = 1024) -> Iterator[slice]:
     """Slices that bound the memory of per-pair work. A GPU needs larger ones to be kept busy.
 
     There is always one, so that an empty batch still uses every weight, as DDP demands.
     """
-    size = cpu_size if device.type == "cpu" else 4 * cpu_size
+    size = cpu_size if device.type == "cpu" else 8 * cpu_size
     return (slice(start, start + size) for start in range(0, max(length, 1), size))
 
 

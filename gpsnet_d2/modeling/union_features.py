@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from gpsnet_d2.layers.geometry import PAIR_CODE_DIM, distinct_unions, pair_codes, union_boxes
 from gpsnet_d2.layers.pairs import UnionFeatures, chunks
@@ -14,8 +14,8 @@ from gpsnet_d2.layers.pooling import CANONICAL_STRIDE, FeatureTable
 from gpsnet_d2.layers.wide_linear import WideLinear
 from gpsnet_d2.modeling.pyramid import Pyramid
 
-# How many values are pooled at once in prediction.
-POOLED_VALUES = 4_500_000
+# How much is pooled at once in prediction.
+POOLED_BYTES = 13_000_000
 
 
 class UnionEncoder(nn.Module):
@@ -46,10 +46,9 @@ class UnionEncoder(nn.Module):
         self.sampling_ratio = sampling_ratio
         in_channels = levels[self.names[0]].channels
         self.reduction = nn.Linear(in_channels, channels) if channels else None
-        pooled_dim = (channels or in_channels) * resolution**2
-        self.chunk = max(POOLED_VALUES // pooled_dim, 1)
+        self.pooled_dim = (channels or in_channels) * resolution**2
         layers: list[nn.Module] = []
-        for width in [pooled_dim] + [dim] * (num_fc - 1):
+        for width in [self.pooled_dim] + [dim] * (num_fc - 1):
             layers += [WideLinear(width, dim), nn.ReLU(inplace=True)]
         # Backbones differ widely in the scale of their features, and ARM squares this.
         norm = nn.LayerNorm(dim, elementwise_affine=False)
@@ -97,18 +96,25 @@ class UnionEncoder(nn.Module):
         subjects, objects = pairs[examples].unbind(1)
         unions, union_images = union_boxes(boxes[subjects], boxes[objects]), images[subjects]
         table = self._table(features)
-        # Each chunk's backward pass fills a gradient as large as the table, so training uses one.
-        parts = [slice(None)] if self.training else chunks(len(unions), boxes.device, self.chunk)
-        visual = [
-            self.visual(
-                table.pool(
-                    unions[rows], union_images[rows], self.resolution, self.sampling_ratio
-                ).flatten(1)
+
+        def encode(rows: slice) -> Tensor:
+            size, samples = self.resolution, self.sampling_ratio
+            return self.visual(
+                table.pool(unions[rows], union_images[rows], size, samples).flatten(1)
             )
-            for rows in parts
-        ]
+
+        chunk = max(POOLED_BYTES // (self.pooled_dim * table.rows.element_size()), 1)
+        # Each chunk's backward pass fills a gradient as large as the table, so training uses one.
+        first, *others = (
+            [slice(None)] if self.training else chunks(len(unions), boxes.device, chunk)
+        )
+        visual = encode(first)
+        if others:  # filled in place: joining the chunks would double the peak memory
+            visual = F.pad(visual, (0, 0, 0, len(unions) - len(visual)))
+            for rows in others:
+                visual[rows] = encode(rows)
         geometry = self.geometry(pair_codes(fractions, pairs))
-        return UnionFeatures(torch.cat(visual), index, geometry, self.geometry_output.weight)
+        return UnionFeatures(visual, index, geometry, self.geometry_output.weight)
 
     def _table(self, features: Pyramid) -> FeatureTable:
         if self.reduction is None:
