@@ -11,11 +11,14 @@ dependencies:
   - timm>=1.0
   - h5py
   - msgspec
+  - networkx
+  - openpyxl
   - py-opencv * headless*
   # With OpenBLAS, bf16 attention is several times slower than fp32. Left out on ARM.
   - libblas * *mkl
   - pip
   # Development
   - pytest
+  - selenium
   - ruff
   - mypy

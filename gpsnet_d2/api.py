@@ -8,6 +8,9 @@ from gpsnet_d2.data.mapper import SceneGraphMapper
 from gpsnet_d2.data.registration import register_builtin_datasets, register_scene_graph_dataset
 from gpsnet_d2.engine.checkpoint import config_from_checkpoint
 from gpsnet_d2.engine.hooks import FrequencyPriorHook
+from gpsnet_d2.engine.label_predictor import LabelPredictor
+from gpsnet_d2.engine.label_trainer import LabelGraphTrainer
+from gpsnet_d2.engine.prediction import Prediction
 from gpsnet_d2.engine.predictor import SceneGraphPredictor
 from gpsnet_d2.engine.preparation import configure_for_data
 from gpsnet_d2.engine.trainer import SceneGraphTrainer
@@ -17,18 +20,27 @@ from gpsnet_d2.modeling import (
     CONTEXT_REGISTRY,
     PREDICATE_HEAD_REGISTRY,
     GPSNetROIHeads,
+    LabelGraphClassifier,
     SceneGraphRCNN,
 )
+from gpsnet_d2.structures import label_builders
 from gpsnet_d2.structures.graph_file import read_graphs, write_graphs
+from gpsnet_d2.structures.label_graph import Edges, LabelGraph
 from gpsnet_d2.structures.relations import Relations
 from gpsnet_d2.structures.scene_graph import SceneGraph
 
 __all__ = [
     "CONTEXT_REGISTRY",
     "PREDICATE_HEAD_REGISTRY",
+    "Edges",
     "FrequencyPriorHook",
     "GPSNetError",
     "GPSNetROIHeads",
+    "LabelGraph",
+    "LabelGraphClassifier",
+    "LabelGraphTrainer",
+    "LabelPredictor",
+    "Prediction",
     "Relations",
     "SceneGraph",
     "SceneGraphEvaluator",
@@ -39,6 +51,7 @@ __all__ = [
     "add_gpsnet_config",
     "config_from_checkpoint",
     "configure_for_data",
+    "label_builders",
     "model_zoo",
     "read_graphs",
     "register_scene_graph_dataset",

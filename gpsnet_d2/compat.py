@@ -5,6 +5,8 @@ import warnings
 from importlib.util import find_spec
 from typing import Any
 
+from gpsnet_d2.errors import GPSNetError
+
 if find_spec("detectron2") is None:
     raise ImportError(
         "gpsnet_d2 needs Detectron2, which is not on PyPI. Use `./run` in a checkout, or "
@@ -19,6 +21,21 @@ def silence_known_noise() -> None:
     logging.getLogger("iopath.common.file_io").addFilter(
         lambda record: "telemetry" not in record.getMessage()
     )
+    # The trainer logs the traceback of any error. Ours are messages, which the commands print.
+    logging.getLogger("detectron2.engine.train_loop").addFilter(
+        lambda record: not (record.exc_info and isinstance(record.exc_info[1], GPSNetError))
+    )
+
+
+def create_local_process_group(per_machine: int) -> None:
+    """What Detectron2's launcher does once the processes have joined."""
+    from detectron2.utils import comm
+    from torch import distributed
+
+    if hasattr(comm, "create_local_process_group"):
+        comm.create_local_process_group(per_machine)
+    else:
+        comm._LOCAL_PROCESS_GROUP, _ = distributed.new_subgroups(per_machine)
 
 
 class KeepsOptimizerState:

@@ -44,10 +44,42 @@ def add_gpsnet_config(cfg: CfgNode) -> None:
     model.TIMM.NAME = "resnet50.tv_in1k"
     # "hub", a local file, or "" for random weights.
     model.TIMM.WEIGHTS = "hub"
+    # False leaves a frozen backbone out of checkpoints, which then hold its checksum.
+    model.TIMM.SAVE_WEIGHTS = True
     # c<k> is the last map of stride 2^k. A vision transformer has only c4.
     model.TIMM.OUT_FEATURES = ["c2", "c3", "c4", "c5"]
+    # A vision transformer's map joins the outputs of these blocks.
+    model.TIMM.BLOCKS = [-1]
     # Batch norm stays frozen unless this is set, as it must be for random weights.
     model.TIMM.TRAIN_NORM = False
+
+    # For build_timm_neck_backbone: a residual 3 x 3 convolution for each dilation.
+    model.NECK = CfgNode()
+    model.NECK.CHANNELS = 256
+    model.NECK.DILATIONS = [1, 2]
+    model.NECK.DROPOUT = 0.0
+
+    # For UniformRPN: each object takes this many anchors, and as many predicted boxes.
+    model.RPN.UNIFORM_MATCHES = 4
+
+    graph = model.LABEL_GRAPH = CfgNode()
+    # For LabelGraphClassifier: a label graph's file. By default the training set's own graph.
+    graph.FILE = ""
+    # For scene graphs: label graphs above the classes and the predicates, such as "vrd_objects".
+    graph.OBJECTS = ""
+    graph.PREDICATES = ""
+    # "logistic" (none), "top_down", "binn" or "sinn".
+    graph.INFERENCE = "sinn"
+    # False is SINN as published.
+    graph.RESIDUAL = True
+    # The share of the training images, or boxes, that are given some of their labels.
+    graph.REVEAL = 0.3
+    # For LabelGraphClassifier: the weight of a loss on the activations before inference,
+    graph.DIRECT_LOSS = 1.0
+    # the dropout of the features,
+    graph.DROPOUT = 0.0
+    # and their width, if they are stored and there is no backbone. Taken from the training set.
+    graph.FEATURE_DIM = 0
 
     # The default widths are those of the fast_* configs.
     head = model.RELATION_HEAD = CfgNode()
@@ -91,10 +123,12 @@ def add_gpsnet_config(cfg: CfgNode) -> None:
     # In PREDICATE_HEAD_REGISTRY: "ARM", or "Frequency", the baseline that reads only the prior.
     head.PREDICATE.NAME = "ARM"
     head.PREDICATE.FUSION_DIM = 256
-    # "softened" (the paper's), "log" or "none".
+    # "softened" (the paper's), "log", "layout" (learnt from labels and boxes) or "none".
     head.PREDICATE.PRIOR = "log"
     head.PREDICATE.GATE = True
 
+    # Data sets that have labels and boxes but need no photographs. They feed the prior.
+    cfg.DATASETS.LAYOUTS = ()
     # Graph files of scored boxes, one for each data set. SGDet then uses them, not the detector.
     cfg.DATASETS.DETECTIONS_TRAIN = ()
     cfg.DATASETS.DETECTIONS_TEST = ()
@@ -115,11 +149,24 @@ def add_gpsnet_config(cfg: CfgNode) -> None:
     # A prediction holds the best TRIPLETS_PER_IMAGE of each pair's best predicates. 0 for all.
     cfg.TEST.TRIPLETS_PER_IMAGE = 100
     cfg.TEST.PREDICATES_PER_PAIR = 1
+    # A detected box may come back under this many labels, as in Detectron2's own heads.
+    cfg.TEST.LABELS_PER_BOX = 1
+    # Layers of the label graph whose true labels the model is given; for scene graphs, in SGCls.
+    cfg.TEST.GIVEN_LAYERS = ()
+    # Keep the evaluation that is best by this, such as "sgdet/vg/R@100", as model_best.pth.
+    cfg.TEST.BEST_MEASURE = ""
     # The long-tail dial, from 0 (off) to about 1, and other values of it to score in one pass.
     cfg.TEST.TAIL_TAU = 0.0
     cfg.TEST.TAIL_SWEEP = ()
+    # Also return `node_features`, and `pred_relations.features`.
+    cfg.TEST.FEATURES = False
     # A list of the triples that count as unseen, in place of those missing from training.
     cfg.TEST.ZERO_SHOT_FILE = ""
+
+
+def classifies(cfg: CfgNode) -> bool:
+    """Whether the config is of whole-image labels, not of scene graphs."""
+    return cfg.MODEL.META_ARCHITECTURE == "LabelGraphClassifier"
 
 
 def load_config(path: str | Path | None, overrides: Sequence[Any] = ()) -> CfgNode:

@@ -1,6 +1,7 @@
 """Errors that a user can put right. The commands print them without a traceback."""
 
-from collections.abc import Collection
+import difflib
+from collections.abc import Collection, Iterable
 
 
 class GPSNetError(ValueError):
@@ -9,6 +10,11 @@ class GPSNetError(ValueError):
 
 class PhotographError(GPSNetError):
     """One photograph cannot be used. Work on the others can go on."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown `name`."""
+    return f"the nearest are {difflib.get_close_matches(name.lower(), list(known), cutoff=0)}"
 
 
 def one_of(name: str, value: str, choices: Collection[str]) -> str:

@@ -1,30 +1,60 @@
-"""Reading JSON against a schema, and writing files whole or not at all."""
+"""Reading JSON, tables and pickles safely, and writing files whole or not at all."""
 
+import csv
 import gzip
+import io
 import json
 import os
+import pickle
 import zlib
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 
 from gpsnet_d2.errors import GPSNetError
 
 T = TypeVar("T")
+# All that the arrays in Detectron2's model zoo need.
+_PICKLE_NAMES = {
+    ("collections", "OrderedDict"),
+    ("_codecs", "encode"),
+    ("numpy", "dtype"),
+    ("numpy", "ndarray"),
+    *(
+        (f"numpy.{core}.{module}", name)
+        for core in ("core", "_core")
+        for module, name in (
+            ("multiarray", "_reconstruct"),
+            ("multiarray", "scalar"),
+            ("numeric", "_frombuffer"),
+        )
+    ),
+}
 
 
-def parse_json(text: bytes, schema: type[T]) -> T:
-    """Parse `text`, or raise a ValueError that says where it departs from `schema`."""
-    try:
-        return msgspec.json.decode(text, type=schema, strict=False)
-    except (ValueError, RecursionError):
-        pass
+def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(unique := dict(items)) < len(items):
+        raise ValueError(f"the key {Counter(key for key, _ in items).most_common()[0][0]!r} recurs")
+    return unique
+
+
+def parse_json(text: bytes, schema: type[T], *, unique_keys: bool = False) -> T:
+    """Parse `text`, or raise a ValueError that says where it departs from `schema`.
+
+    Args:
+        unique_keys: refuse a repeated key, whose first value JSON would drop.
+    """
+    if not unique_keys:
+        with suppress(ValueError, RecursionError):
+            return msgspec.json.decode(text, type=schema, strict=False)
     # The standard parser is slower, but it takes a BOM and NaN, and its errors give a column.
+    hook = _without_repeats if unique_keys else None
     try:
-        return msgspec.convert(json.loads(text), schema, strict=False)
+        return msgspec.convert(json.loads(text, object_pairs_hook=hook), schema, strict=False)
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if b"\n" in text.strip() else ""
         raise ValueError(f"not valid JSON at {line}column {error.colno}: {error.msg}") from None
@@ -34,24 +64,85 @@ def parse_json(text: bytes, schema: type[T]) -> T:
         raise ValueError("nested too deeply") from None
 
 
-def read_json(path: Path, schema: type[T]) -> T:
+def read_json(path: Path, schema: type[T], *, unique_keys: bool = False) -> T:
     try:
         text = path.read_bytes()
-        return parse_json(gzip.decompress(text) if path.suffix == ".gz" else text, schema)
+        text = gzip.decompress(text) if path.suffix == ".gz" else text
+        return parse_json(text, schema, unique_keys=unique_keys)
     except OSError as error:
         raise GPSNetError(f"{path}: {error.strerror or error}") from None
     except (EOFError, ValueError, zlib.error) as error:
         raise GPSNetError(f"{path}: {error}") from None
 
 
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise GPSNetError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise GPSNetError(f"{path}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_table(path: Path) -> tuple[list[str], list[tuple[str, list[str]]]]:
+    """A CSV file's header, and the place and cells of each row that is not empty.
+
+    The separator is the comma, semicolon or tab that is commonest in the header.
+    """
+    text = read_text(path)
+    if "\0" in text:
+        raise GPSNetError(f"{path}: not UTF-8 text; save the file as UTF-8")
+    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        rows = [(f"{path}:{reader.line_num}", [cell.strip() for cell in row]) for row in reader]
+    except csv.Error as error:
+        raise GPSNetError(f"{path}:{reader.line_num}: {error}") from None
+    if len(rows := [row for row in rows if any(row[1])]) < 2:
+        raise GPSNetError(f"{path}: a table needs a header, and rows under it")
+    (first, header), *rows = rows
+    width = max(number for number, name in enumerate(header, 1) if name)
+    if repeated := [name for name, count in Counter(header[:width]).items() if count > 1]:
+        raise GPSNetError(f"{first}: the header has {repeated[0]!r} twice")
+    for place, cells in rows:
+        if len(cells) < width or any(cells[width:]):
+            raise GPSNetError(f"{place}: {len(cells)} cells, but the header has {width}")
+    return header[:width], [(place, cells[:width]) for place, cells in rows]
+
+
+class _ArraysOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _PICKLE_NAMES:
+            raise pickle.UnpicklingError(f"it would run {module}.{name}")
+        return super().find_class(module, name)
+
+
+def read_pickled_arrays(path: Path) -> Any:
+    """A pickle of plain values and NumPy arrays. It cannot run code."""
+    with path.open("rb") as file:
+        return _ArraysOnly(file, encoding="latin1").load()
+
+
+def refuse_to_replace(path: Path, overwrite: bool) -> None:
+    if path.exists() and not overwrite:
+        raise GPSNetError(f"{path} exists; pass --overwrite, or choose another name")
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once it has been written whole."""
+def replacing(path: Path, *, durable: bool = False) -> Iterator[IO[bytes]]:
+    """Open a file that takes the place of `path` only once it has been written whole.
+
+    Args:
+        durable: and only once it is on the disk, so that it outlasts a power failure.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -41,18 +41,14 @@ def shapes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def demo(tmp_path_factory):
-    """The folder and the output of `gpsnet demo`, which trains configs/shapes.yaml in full."""
-    folder = tmp_path_factory.mktemp("demo")
-    process = run_script("gpsnet", "demo", "--output", folder, XDG_CACHE_HOME=folder)
+def trained(tmp_path_factory):
+    """A checkpoint that has learnt the shapes: configs/shapes.yaml, trained in full."""
+    folder = tmp_path_factory.mktemp("trained")
+    arguments = ("--config-file", "configs/shapes.yaml", "OUTPUT_DIR", folder)
+    process = run_script("train_net.py", *arguments, XDG_CACHE_HOME=folder)
     assert process.returncode == 0, process.stderr
-    return folder, process
-
-
-@pytest.fixture(scope="session")
-def trained(demo):
-    """A checkpoint that has learnt the shapes."""
-    return demo[0] / "model_final.pth"
+    assert "Warning" not in process.stderr
+    return folder / "model_final.pth"
 
 
 @pytest.fixture(scope="session")

@@ -6,11 +6,10 @@ from detectron2.data import transforms as T
 from PIL import Image
 
 from gpsnet_d2 import GPSNetError, SceneGraph, SceneGraphMapper
-from gpsnet_d2.data.mapper import mirror_numbers
 from gpsnet_d2.data.photographs import photograph_size, read_photograph
 from gpsnet_d2.data.shapes import VOCABULARY, predicate_between
 from gpsnet_d2.data.statistics import count_pairs, repeat_factors
-from gpsnet_d2.structures.vocabulary import Vocabulary
+from gpsnet_d2.structures.vocabulary import Vocabulary, mirror_numbers
 
 
 def mapper(*augmentations, vocabulary=VOCABULARY):

@@ -27,15 +27,6 @@ def predictor(trained):
     return SceneGraphPredictor(trained)
 
 
-def test_the_demo_prints_triplets_and_saves_a_picture(demo):
-    folder, process = demo
-    assert len(process.stdout.splitlines()) == 10
-    assert all(line.count(" - ") == 2 for line in process.stdout.splitlines())
-    assert list(folder.glob("*_graph.jpg"))
-    assert "Traceback" not in process.stderr
-    assert "Warning" not in process.stderr
-
-
 def test_the_stock_predictor_gives_true_relations_in_original_pixels(trained, truth, image):
     cfg = config_from_checkpoint(trained)
     instances = DefaultPredictor(cfg)(image.repeat(3, axis=0).repeat(3, axis=1))["instances"]

@@ -74,7 +74,7 @@ def test_predictions_equal_the_transcription(variant, protocol, monkeypatch):
         scores, classes = encoded.logits.softmax(dim=1)[:, :-1].max(dim=1)
         if protocol.gives_labels:
             scores, classes = torch.ones_like(scores), nodes.given_classes
-        relations = head.relate(encoded, classes, scores, scores > -1)
+        relations = head.relate(encoded, torch.arange(len(classes)), classes, scores)
         expected = equations.best_triplets(head, of_image(maps, nodes.image), nodes)
         torch.testing.assert_close(
             (relations.pairs, relations.predicates, relations.scores), expected

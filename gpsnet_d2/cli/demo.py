@@ -1,41 +1,28 @@
 """`gpsnet demo`."""
 
 import argparse
-import logging
 import sys
+from itertools import chain, count
 from pathlib import Path
 
-from detectron2.utils.env import seed_all_rng
+from matplotlib.cbook import get_sample_data
 
-from gpsnet_d2 import SceneGraphPredictor, configure_for_data, model_zoo
-from gpsnet_d2.data.photographs import read_photograph
-from gpsnet_d2.engine.runs import train
-from gpsnet_d2.structures.catalog import load_registered
-from gpsnet_d2.visualization.picture import draw_graph
+from gpsnet_d2 import SceneGraphPredictor
+from gpsnet_d2.data.photographs import photograph_size
 
-SHOWN_TRIPLETS = 10
+CREDIT = "Grace Hopper, by James S. Davis, U.S. Navy, 1984: public domain, from Matplotlib"
 
 
 def run(args: argparse.Namespace) -> None:
-    path = args.photograph or load_registered("shapes_test").graphs[0].path
-    photograph = read_photograph(path)
-    weights = args.output / "model_final.pth"
-    if not weights.exists():
-        print("Training on generated shapes, once. This takes a minute or two.", file=sys.stderr)
-        progress = logging.getLogger("detectron2.utils.events")
-        progress.addHandler(logging.StreamHandler())
-        progress.setLevel(logging.INFO)
-        cfg = model_zoo.get_config("shapes")
-        cfg.OUTPUT_DIR = str(args.output)
-        configure_for_data(cfg)
-        seed_all_rng(cfg.SEED)
-        for task, figures in train(cfg, resume=True).items():
-            name = "AP50" if task == "bbox" else "R@20"
-            print(f"{task} {name}: {figures[name]:.1f}", file=sys.stderr)
-    if args.photograph:
-        print("This model knows only circles, squares, triangles and diamonds.", file=sys.stderr)
-    graph = SceneGraphPredictor(weights, ["TEST.TRIPLETS_PER_IMAGE", SHOWN_TRIPLETS])(path)
-    print(graph)
-    picture = args.output / f"{Path(path).stem}_graph.jpg"
-    draw_graph(photograph, graph).save(picture)
+    path = args.photograph or Path(str(get_sample_data("grace_hopper.jpg", asfileobj=False)))
+    photograph_size(path)  # fail before the model is loaded
+    if not args.photograph:
+        print(CREDIT, file=sys.stderr)
+    graph = SceneGraphPredictor()(path)
+    print(graph.highlights())
+    endings = chain([""], (f"_{number}" for number in count(2)))
+    names = (args.output / f"{path.stem[:50]}_graph{ending}.jpg" for ending in endings)
+    picture = next(name for name in names if not name.exists())
+    args.output.mkdir(parents=True, exist_ok=True)
+    graph.draw().save(picture, quality=88)
     print(f"Saved the picture to {picture}", file=sys.stderr)

@@ -60,6 +60,18 @@ def _measure(graph: SceneGraph, decode: bool) -> tuple[int, int] | GPSNetError:
         return error
 
 
+def size_fault(graph: SceneGraph, size: tuple[int, int]) -> str | None:
+    """What is wrong, if the graph states another width and height than its photograph has."""
+    stated = (graph.width, graph.height)
+    if all(side in (None, actual) for side, actual in zip(stated, size, strict=True)):
+        return None
+    hint = "; if the boxes ignore its EXIF rotation, set ignore_exif" * (stated == size[::-1])
+    return (
+        f"the size is given as {stated[0]} x {stated[1]}, "
+        f"but {graph.path} is {size[0]} x {size[1]}{hint}"
+    )
+
+
 def check_photographs(graphs: Sequence[SceneGraph], problems: Problems, *, decode: bool) -> None:
     """Whether each photograph opens, has its stated size, and fits its boxes.
 
@@ -73,18 +85,8 @@ def check_photographs(graphs: Sequence[SceneGraph], problems: Problems, *, decod
         check_boxes(graphs, problems)
         return
     for graph, size in zip(graphs, sizes, strict=True):
-        stated = (graph.width, graph.height)
-        if isinstance(size, GPSNetError):
-            problems.error(graph.place, size)
-        elif any(side not in (None, actual) for side, actual in zip(stated, size, strict=True)):
-            hint = "; if the boxes ignore its EXIF rotation, set ignore_exif" * (
-                stated == size[::-1]
-            )
-            problems.error(
-                graph.place,
-                f"the size is given as {stated[0]} x {stated[1]}, "
-                f"but {graph.path} is {size[0]} x {size[1]}{hint}",
-            )
+        if fault := size if isinstance(size, GPSNetError) else size_fault(graph, size):
+            problems.error(graph.place, fault)
     check_boxes(graphs, problems, [size if isinstance(size, tuple) else None for size in sizes])
 
 

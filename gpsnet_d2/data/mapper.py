@@ -1,8 +1,6 @@
 """From a data set dict to the model's input, with the relations kept right."""
 
 import copy
-import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,21 +15,9 @@ from gpsnet_d2.data.photographs import read_photograph
 from gpsnet_d2.data.statistics import fold_of
 from gpsnet_d2.errors import GPSNetError, one_of
 from gpsnet_d2.protocols import Protocol, parse_protocols
-from gpsnet_d2.structures.catalog import true_boxes, vocabulary_from_config
+from gpsnet_d2.structures.catalog import concept_graph, true_boxes, vocabulary_from_config
 from gpsnet_d2.structures.relations import Relations
-from gpsnet_d2.structures.vocabulary import UNKNOWN, NameIndex, Vocabulary
-
-# As a word, also in snake_case and camelCase, and in "leftmost".
-_SIDE = re.compile(r"(?<![A-Za-z])(?i:left|right)(?=most|[^a-z]|$)|(?<=[a-z])(Left|Right)(?![a-z])")
-
-
-def mirror_numbers(names: Sequence[str]) -> np.ndarray:
-    """The number of each name with left and right swapped; UNKNOWN if there is no such name."""
-
-    def other_side(match: re.Match[str]) -> str:
-        return "right" if match[0].lower() == "left" else "left"
-
-    return NameIndex(names).numbers(_SIDE.sub(other_side, name) for name in names)
+from gpsnet_d2.structures.vocabulary import UNKNOWN, Vocabulary, mirror_numbers
 
 
 class SceneGraphMapper(DatasetMapper):
@@ -41,6 +27,7 @@ class SceneGraphMapper(DatasetMapper):
 
     Args:
         vocabulary: the model's.
+        concepts: (C,) the concept that SGCls is given for each class, or -1.
     """
 
     @configurable
@@ -50,12 +37,14 @@ class SceneGraphMapper(DatasetMapper):
         *,
         vocabulary: Vocabulary,
         protocol: Protocol = Protocol.SGDET,
+        concepts: np.ndarray | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(is_train, **kwargs)
         one_of("INPUT.FORMAT", self.image_format, ("BGR", "RGB"))
         self.vocabulary = vocabulary
         self.protocol = protocol
+        self.concepts = concepts
         self.mirrored_classes = mirror_numbers(vocabulary.objects)
         self.mirrored_predicates = mirror_numbers(vocabulary.predicates)
 
@@ -65,7 +54,7 @@ class SceneGraphMapper(DatasetMapper):
         if protocol.gives_boxes and cfg.MODEL.META_ARCHITECTURE == "GeneralizedRCNN":
             raise GPSNetError(f"{protocol.value} needs MODEL.META_ARCHITECTURE SceneGraphRCNN")
         arguments = {"vocabulary": vocabulary_from_config(cfg), "protocol": protocol}
-        return super().from_config(cfg, is_train) | arguments
+        return super().from_config(cfg, is_train) | arguments | {"concepts": _given_concepts(cfg)}
 
     def __call__(self, dataset_dict: dict[str, Any]) -> dict[str, Any]:
         record = dict(dataset_dict)
@@ -134,16 +123,29 @@ class SceneGraphMapper(DatasetMapper):
     def _given_objects(self, record: dict[str, Any]) -> Instances:
         boxes = Boxes(torch.from_numpy(true_boxes(record)))
         given = Instances((record["height"], record["width"]), pred_boxes=boxes)
+        # By name where there is one: a test file may number its classes differently.
+        classes = [
+            self.vocabulary.object_index[item["label"]] if "label" in item else item["category_id"]
+            for item in record["annotations"]
+        ]
         if self.protocol.gives_labels:
-            # By name where there is one: a test file may number its classes differently.
-            classes = [
-                self.vocabulary.object_index[item["label"]]
-                if "label" in item
-                else item["category_id"]
-                for item in record["annotations"]
-            ]
             given.pred_classes = torch.tensor(classes, dtype=torch.int64)
+        elif self.concepts is not None:
+            given.given_concepts = torch.from_numpy(np.append(self.concepts, UNKNOWN)[classes])
         return given
+
+
+def _given_concepts(cfg: CfgNode) -> np.ndarray | None:
+    """Each class's first ancestor in the finest of TEST.GIVEN_LAYERS."""
+    if not cfg.TEST.GIVEN_LAYERS:
+        return None
+    if (graph := concept_graph(cfg, "OBJECTS")) is None:
+        raise GPSNetError("TEST.GIVEN_LAYERS needs MODEL.LABEL_GRAPH.OBJECTS")
+    if (layer := max(map(graph.layer_number, cfg.TEST.GIVEN_LAYERS))) == len(graph.layers) - 1:
+        raise GPSNetError("TEST.GIVEN_LAYERS names the classes themselves, which is predcls")
+    start = sum(graph.sizes[:layer])
+    ancestors = graph.ancestors()[:, start : start + graph.sizes[layer]]
+    return np.where(ancestors.any(axis=1), start + ancestors.argmax(axis=1), UNKNOWN)
 
 
 def _is_mirrored(transforms: T.TransformList, file_name: str) -> bool:

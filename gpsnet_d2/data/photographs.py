@@ -1,5 +1,6 @@
 """Reading photographs as they are really saved."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,9 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from gpsnet_d2.errors import PhotographError
+from gpsnet_d2.errors import GPSNetError, PhotographError
 
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+# Pillow warns at half of the size that it refuses, 179 million pixels. Phones pass that half.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 @contextmanager
@@ -36,12 +39,30 @@ def read_photograph(
             image.draft(None, (short_side, short_side))
         if not ignore_exif:
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):  # 16 bits, which `convert` would clip to white
-            image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-        elif image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        return _in_colour(image)
+
+
+def _in_colour(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I") or image.mode == "F":  # which `convert` would clip to white
+        # Cameras put 10, 12 or 16 bits in such files, so the brightest pixel sets the scale.
+        values = np.nan_to_num(np.asarray(image, np.float32))
+        full = 2 ** np.ceil(np.log2(values.max(initial=1)))
+        image = Image.fromarray((values * (256 / full)).clip(0, 255).astype(np.uint8))
+    elif image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def to_rgb(image: object) -> np.ndarray:
+    """(H, W, 3) RGB of a Pillow image, upright; or a view of a BGR array, as OpenCV reads it."""
+    if isinstance(image, Image.Image):
+        return _in_colour(ImageOps.exif_transpose(image))
+    if not isinstance(image, np.ndarray):
+        raise GPSNetError(f"an image is a path, a BGR array or a Pillow image, not {image!r:.40}")
+    if not (image.ndim == 3 and image.shape[2] == 3 and image.dtype == np.uint8 and image.size):
+        raise GPSNetError(f"an image must be (H, W, 3) uint8, not {image.shape} {image.dtype}")
+    return image[:, :, ::-1]
 
 
 def photograph_size(path: str | Path, *, ignore_exif: bool = False) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
+from gpsnet_d2.data.labels import sources as label_sources
 from gpsnet_d2.data.sources import BUILT_IN_NAMES, load_dataset
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.structures.catalog import CatalogEntry
@@ -54,3 +55,6 @@ def register_builtin_datasets() -> None:
     for name in BUILT_IN_NAMES:
         if name not in DatasetCatalog:
             register_scene_graph_dataset(name, name)
+    for name in label_sources.BUILT_IN_NAMES:
+        if name not in DatasetCatalog:
+            DatasetCatalog.register(name, label_sources.LabelCatalogEntry.of(name))

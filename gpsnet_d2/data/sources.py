@@ -23,28 +23,37 @@ _FORMATS = (vg150, vrd, reldn, pysgg, openimages, coco, graphs)
 _BUILT_IN = {
     "vg150": ("vg", ("train", "val", "test")),
     "vrd": ("vrd", ("train", "test", "fit", "val")),
+    "vrd_train": ("vrd_train_labels", ("labels",)),
     "openimages": ("openimages", ("train", "val", "test")),
     "shapes": ("", tuple(shapes.SPLIT_SIZES)),
 }
 BUILT_IN_NAMES = [f"{name}_{split}" for name, (_, splits) in _BUILT_IN.items() for split in splits]
-VRD_VALIDATION_STEP = 5
+# For a data set without a validation part: `val` is every fifth of `train`, and `fit` the rest.
+VALIDATION_STEP = 5
 
 
 def _part_of_training(read: Reader, validation: bool, problems: Problems) -> SceneGraphDataset:
     dataset = read(problems)
-    kept = [g for n, g in enumerate(dataset.graphs) if (n % VRD_VALIDATION_STEP == 0) == validation]
+    kept = [g for n, g in enumerate(dataset.graphs) if (n % VALIDATION_STEP == 0) == validation]
     return replace(dataset, graphs=kept)
 
 
-def _built_in(name: str) -> Splits:
-    family, split = name.rsplit("_", 1)
-    root = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser()
-    folder = shapes.cached_shapes() if family == "shapes" else root / _BUILT_IN[family][0]
+def built_in_folder(name: str, relative: str) -> Path:
+    folder = Path(os.environ.get("DETECTRON2_DATASETS", "datasets")).expanduser() / relative
     if not folder.is_dir():
         raise GPSNetError(
             f"{name} needs the folder {folder}; set DETECTRON2_DATASETS, or see datasets/README.md"
         )
-    if family == "vrd" and split in ("fit", "val"):  # VRD has no validation split of its own
+    return folder
+
+
+def _built_in(name: str) -> Splits:
+    family, split = name.rsplit("_", 1)
+    is_generated = family == "shapes"
+    folder = shapes.cached_shapes() if is_generated else built_in_folder(name, _BUILT_IN[family][0])
+    if split == "labels":
+        return find_splits(folder)
+    if family == "vrd" and split in ("fit", "val"):
         read = find_splits(f"{folder}:train")["train"]
         return {split: partial(_part_of_training, read, split == "val")}
     return find_splits(f"{folder}:{split}")

@@ -1,4 +1,4 @@
-"""What training counts in a data set: the frequency prior and the repeat factors."""
+"""What training counts in a data set: the priors and the repeat factors."""
 
 import zlib
 from collections.abc import Sequence
@@ -6,10 +6,13 @@ from pathlib import PurePath
 
 import numpy as np
 
+from gpsnet_d2.data.photographs import photograph_size
 from gpsnet_d2.structures.scene_graph import SceneGraph
-from gpsnet_d2.structures.vocabulary import Vocabulary
+from gpsnet_d2.structures.vocabulary import Vocabulary, mirror_numbers
 
 NUM_FOLDS = 10
+# Of one photograph, so that crowded ones do not fill the memory.
+MAX_UNRELATED_PAIRS = 256
 
 
 def fold_of(path: str) -> int:
@@ -37,6 +40,36 @@ def count_pairs(graphs: Sequence[SceneGraph], vocabulary: Vocabulary) -> np.ndar
         cells.append(np.ravel_multi_index(index, shape))
     distinct, counts = np.unique(np.concatenate(cells), return_counts=True)
     return np.column_stack([*np.unravel_index(distinct, shape), counts])
+
+
+def gather_layouts(graphs: Sequence[SceneGraph], vocabulary: Vocabulary) -> list[np.ndarray]:
+    """The boxes, classes, pairs and predicates of `Layouts`."""
+    background, rng = len(vocabulary.predicates), np.random.default_rng(0)
+    parts, offset = [], 0
+    for graph in graphs:
+        size = (graph.width or 0, graph.height or 0)
+        size = size if all(size) else photograph_size(graph.path, ignore_exif=graph.ignore_exif)
+        is_unrelated = ~np.eye(len(graph.boxes), dtype=bool)
+        is_unrelated[tuple(graph.pairs.T)] = False
+        unrelated = rng.permutation(np.argwhere(is_unrelated))[:MAX_UNRELATED_PAIRS]
+        predicates = vocabulary.predicate_index.numbers(graph.predicates)
+        parts.append(
+            (
+                (graph.boxes / (size * 2)).astype(np.float32),
+                vocabulary.object_index.numbers(graph.labels),
+                np.concatenate([graph.pairs, unrelated]) + offset,
+                np.pad(predicates, (0, len(unrelated)), constant_values=background),
+            )
+        )
+        offset += len(graph.boxes)
+    boxes, classes, pairs, predicates = map(np.concatenate, zip(*parts, strict=True))
+    mirrored_predicates = np.append(mirror_numbers(vocabulary.predicates), background)
+    return [
+        boxes,
+        np.column_stack([classes, mirror_numbers(vocabulary.objects)[classes]]),
+        pairs,
+        np.column_stack([predicates, mirrored_predicates[predicates]]),
+    ]
 
 
 def repeat_factors(predicates: Sequence[set[int]], threshold: float) -> list[float]:

@@ -1,7 +1,5 @@
 """Checkpoints that describe themselves, are written whole, and run no code when read."""
 
-import os
-import pickle
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -10,15 +8,18 @@ import torch
 import yaml
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import CfgNode
+from detectron2.modeling import build_model
 from detectron2.utils.file_io import PathManager
 
-from gpsnet_d2.config import load_config
+from gpsnet_d2.config import classifies, load_config
 from gpsnet_d2.errors import GPSNetError
-from gpsnet_d2.files import replacing
+from gpsnet_d2.files import read_pickled_arrays, replacing
+from gpsnet_d2.structures.label_graph import INLINE, LabelGraph
 from gpsnet_d2.structures.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 HEADER_KEY = "gpsnet"
+BEST_NAME = "model_best"
 # These belong to the machine that trained the model, so the reader's defaults apply.
 _LOCAL_KEYS = (
     "OUTPUT_DIR",
@@ -28,22 +29,6 @@ _LOCAL_KEYS = (
     "MODEL.FEATURE_CACHE",
     "MODEL.FINE_TUNE",
 )
-# All that the arrays in Detectron2's model zoo need.
-_PICKLE_NAMES = {
-    ("collections", "OrderedDict"),
-    ("_codecs", "encode"),
-    ("numpy", "dtype"),
-    ("numpy", "ndarray"),
-    *(
-        (f"numpy.{core}.{module}", name)
-        for core in ("core", "_core")
-        for module, name in (
-            ("multiarray", "_reconstruct"),
-            ("multiarray", "scalar"),
-            ("numeric", "_frombuffer"),
-        )
-    ),
-}
 
 
 def _portable(config_text: str) -> dict[str, Any]:
@@ -61,9 +46,13 @@ class Header:
     """The part of a checkpoint that describes its model. Add it as a checkpointable."""
 
     def __init__(self, cfg: CfgNode, vocabulary: Vocabulary) -> None:
+        config = _portable(cfg.dump())
+        graphs = config["MODEL"]["LABEL_GRAPH"]
+        for key in ("FILE", "OBJECTS", "PREDICATES"):  # the files may not travel with it
+            graphs[key] = graphs[key] and INLINE + LabelGraph.load(graphs[key]).to_text()
         self.state = {
             "format_version": FORMAT_VERSION,
-            "config": yaml.safe_dump(_portable(cfg.dump())),
+            "config": yaml.safe_dump(config),
             "objects": list(vocabulary.objects),
             "predicates": list(vocabulary.predicates),
         }
@@ -75,13 +64,6 @@ class Header:
         """A resumed run keeps its own config."""
 
 
-class _ArraysOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) not in _PICKLE_NAMES:
-            raise pickle.UnpicklingError(f"it would run {module}.{name}")
-        return super().find_class(module, name)
-
-
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """A .pth or .pkl file, or URL, as a dict with the weights under "model"."""
     local = PathManager.get_local_path(str(path).split("?matching_heuristics")[0])
@@ -89,8 +71,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         raise GPSNetError(f"the checkpoint {path} does not exist")
     try:
         if local.endswith(".pkl"):
-            with Path(local).open("rb") as file:
-                content = _ArraysOnly(file, encoding="latin1").load()
+            content = read_pickled_arrays(Path(local))
         else:
             content = torch.load(local, "cpu", weights_only=True, mmap=zipfile.is_zipfile(local))
         content = content if "model" in content else {"model": content}
@@ -103,33 +84,60 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return content
 
 
-def vocabulary_of_checkpoint(path: str | Path) -> Vocabulary | None:
-    """None for other people's weights, which name no classes."""
-    header = read_checkpoint(path).get(HEADER_KEY)
-    return Vocabulary(tuple(header["objects"]), tuple(header["predicates"])) if header else None
-
-
 def config_from_checkpoint(path: str | Path) -> CfgNode:
     """The config that a checkpoint was trained with, ready to predict with it.
 
     The class names are in MODEL.OBJECT_NAMES and MODEL.PREDICATE_NAMES.
     """
-    if (header := read_checkpoint(path).get(HEADER_KEY)) is None:
+    if (cfg := trained_config(path)) is None:
         raise GPSNetError(
             f"{path} holds no config: it was not written by train_net.py, "
             "or by a trainer with FrequencyPriorHook"
         )
+    return cfg
+
+
+def trained_config(path: str | Path) -> CfgNode | None:
+    """None for no path, and for other people's weights, which describe nothing."""
+    if not path or (header := read_checkpoint(path).get(HEADER_KEY)) is None:
+        return None
     cfg = load_config(None)
     cfg.set_new_allowed(True)  # keys of another Detectron2, or of the user's own modules
     try:
         cfg.merge_from_other_cfg(CfgNode(_portable(header["config"])))
-    except (ValueError, yaml.YAMLError) as error:
+        names = [list(map(str, header[key])) for key in ("objects", "predicates")]
+    except (
+        AssertionError,
+        AttributeError,
+        KeyError,
+        TypeError,
+        ValueError,
+        yaml.YAMLError,
+    ) as error:
         raise GPSNetError(f"{path}: its config is damaged: {error}") from None
     cfg.set_new_allowed(False)
     cfg.MODEL.WEIGHTS = str(path)
-    cfg.MODEL.TIMM.WEIGHTS = ""  # they are in the checkpoint
-    cfg.MODEL.OBJECT_NAMES, cfg.MODEL.PREDICATE_NAMES = header["objects"], header["predicates"]
+    if cfg.MODEL.TIMM.SAVE_WEIGHTS:
+        cfg.MODEL.TIMM.WEIGHTS = ""  # they are in the checkpoint
+    cfg.MODEL.OBJECT_NAMES, cfg.MODEL.PREDICATE_NAMES = names
     return cfg
+
+
+def load_model(cfg: CfgNode) -> Any:
+    """The model of MODEL.WEIGHTS, ready to predict."""
+    model = build_model(cfg).eval()
+    checkpointer = SceneGraphCheckpointer(model)
+    checkpointer.load(cfg.MODEL.WEIGHTS)
+    missing = [key for key in checkpointer.missing or () if ".record." not in key]
+    # A relation head makes this check itself.
+    if missing and (classifies(cfg) or not cfg.MODEL.RELATION_ON):
+        raise GPSNetError(f"{cfg.MODEL.WEIGHTS} lacks {missing[0]}, or it has another shape there")
+    return model
+
+
+def unwrapped(model: torch.nn.Module) -> Any:
+    """The model inside `DistributedDataParallel`."""
+    return getattr(model, "module", model)
 
 
 class SceneGraphCheckpointer(DetectionCheckpointer):
@@ -143,12 +151,18 @@ class SceneGraphCheckpointer(DetectionCheckpointer):
         content = {key: part.state_dict() for key, part in self.checkpointables.items()}
         path = Path(self.save_dir, f"{name}.pth")
         self.logger.info("Saving checkpoint to %s", path)
-        with replacing(path) as file:
-            torch.save({"model": self.model.state_dict(), **content, **extras}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        with replacing(path.with_name("last_checkpoint")) as file:
-            file.write(path.name.encode())
+        try:
+            with replacing(path, durable=True) as file:
+                torch.save({"model": self.model.state_dict(), **content, **extras}, file)
+            if name != BEST_NAME:
+                with replacing(path.with_name("last_checkpoint"), durable=True) as file:
+                    file.write(path.name.encode())
+        except (OSError, RuntimeError) as error:
+            cause = error if isinstance(error, OSError) else error.__context__ or error
+            raise GPSNetError(
+                f"{path} could not be saved: {cause}. The earlier checkpoints are whole; "
+                "make room, then continue with --resume"
+            ) from None
 
     def load(self, path: str, *args: Any, **kwargs: Any) -> Any:
         if path:

@@ -6,11 +6,13 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 
+from gpsnet_d2.config import classifies
 from gpsnet_d2.data.checks import check_photographs
 from gpsnet_d2.data.registration import register_scene_graph_dataset
-from gpsnet_d2.engine.checkpoint import vocabulary_of_checkpoint
+from gpsnet_d2.engine.checkpoint import trained_config
+from gpsnet_d2.engine.label_data import configure_for_labels
 from gpsnet_d2.errors import GPSNetError
-from gpsnet_d2.structures.catalog import load_registered
+from gpsnet_d2.structures.catalog import load_registered, vocabulary_from_config
 from gpsnet_d2.structures.problems import SHOWN_ERRORS, Problems
 from gpsnet_d2.structures.vocabulary import Vocabulary
 
@@ -18,22 +20,25 @@ logger = logging.getLogger(__name__)
 
 
 def training_vocabulary(cfg: CfgNode) -> Vocabulary:
-    """The names of the training sets, which must agree with each other and with MODEL.WEIGHTS."""
+    """The names of the training sets, which must agree."""
     if not cfg.DATASETS.TRAIN:
         raise GPSNetError("DATASETS.TRAIN is empty")
-    first, *others = cfg.DATASETS.TRAIN
+    first, *others = list(cfg.DATASETS.TRAIN) + list(cfg.DATASETS.LAYOUTS)
     vocabulary = load_registered(first).vocabulary
     for name in others:
         if difference := vocabulary.difference(load_registered(name).vocabulary):
             raise GPSNetError(f"{first} and {name} need one vocabulary.json: {difference}")
-    if cfg.MODEL.WEIGHTS and not cfg.MODEL.FINE_TUNE:
-        known = vocabulary_of_checkpoint(cfg.MODEL.WEIGHTS)
-        if known and (difference := known.difference(vocabulary)):
-            raise GPSNetError(
-                f"{cfg.MODEL.WEIGHTS} was trained on other classes than {first} has: {difference}. "
-                "To start from it all the same, set MODEL.FINE_TUNE True"
-            )
     return vocabulary
+
+
+def check_classes(cfg: CfgNode, trained: CfgNode | None, vocabulary: Vocabulary) -> None:
+    """Refuse MODEL.WEIGHTS, whose config is `trained`, if they are for other classes."""
+    difference = trained and vocabulary_from_config(trained).difference(vocabulary)
+    if difference and not cfg.MODEL.FINE_TUNE:
+        raise GPSNetError(
+            f"{cfg.MODEL.WEIGHTS} was trained on other classes than {cfg.DATASETS.TRAIN[0]} "
+            f"has: {difference}. To start from it all the same, set MODEL.FINE_TUNE True"
+        )
 
 
 def configure_for_data(cfg: CfgNode, *, training: bool = True) -> None:
@@ -42,12 +47,23 @@ def configure_for_data(cfg: CfgNode, *, training: bool = True) -> None:
     Args:
         training: if False, the names are the checkpoint's, where it has any.
     """
-    for split, default in (("TRAIN", "train"), ("TEST", "test")):
+    was_frozen = cfg.is_frozen()
+    cfg.defrost()
+    (configure_for_labels if classifies(cfg) else _configure_for_graphs)(cfg, training=training)
+    if was_frozen:
+        cfg.freeze()
+
+
+def _configure_for_graphs(cfg: CfgNode, *, training: bool) -> None:
+    for split, default in (("TRAIN", "train"), ("LAYOUTS", "train"), ("TEST", "test")):
         for name in cfg.DATASETS[split]:
             if name not in DatasetCatalog:
                 register_scene_graph_dataset(name, name, default_split=default)
-    vocabulary = None if training else vocabulary_of_checkpoint(cfg.MODEL.WEIGHTS)
-    vocabulary = vocabulary or training_vocabulary(cfg)
+    trained = trained_config(cfg.MODEL.WEIGHTS)
+    if training or not trained:
+        check_classes(cfg, trained, vocabulary := training_vocabulary(cfg))
+    else:
+        vocabulary = vocabulary_from_config(trained)
     for name in cfg.DATASETS.TEST:
         dataset = load_registered(name)
         if dataset.declared and (difference := vocabulary.difference(dataset.vocabulary)):
@@ -59,14 +75,10 @@ def configure_for_data(cfg: CfgNode, *, training: bool = True) -> None:
             logger.warning(
                 "%s has names that the model lacks; they count as missed: %s", name, unknown
             )
-    was_frozen = cfg.is_frozen()
-    cfg.defrost()
     cfg.MODEL.OBJECT_NAMES = list(vocabulary.objects)
     cfg.MODEL.PREDICATE_NAMES = list(vocabulary.predicates)
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(vocabulary.objects)
     cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(vocabulary.predicates)
-    if was_frozen:
-        cfg.freeze()
 
 
 def check_data(names: list[str]) -> None:

@@ -12,6 +12,7 @@ from detectron2.utils import comm
 from torch import nn
 
 from gpsnet_d2.data.loaders import build_test_loader
+from gpsnet_d2.engine.checkpoint import unwrapped
 from gpsnet_d2.evaluation.evaluator import SceneGraphEvaluator
 from gpsnet_d2.evaluation.matching import LONGEST_LIST
 from gpsnet_d2.protocols import Protocol, parse_protocols
@@ -29,7 +30,7 @@ def protocols_to_test(cfg: CfgNode) -> tuple[Protocol, ...]:
 
 @contextmanager
 def _cutting(model: nn.Module, cut: Cut) -> Iterator[None]:
-    head: Any = getattr(model, "module", model).roi_heads.relation_head  # type: ignore[union-attr]
+    head = unwrapped(model).roi_heads.relation_head
     if head is None:
         yield
         return
@@ -51,7 +52,9 @@ def evaluate_model(cfg: CfgNode, model: nn.Module) -> OrderedDict[str, Any]:
             evaluator = SceneGraphEvaluator(single, name)
             every_pair = protocol.gives_boxes or cfg.TEST.TAIL_SWEEP
             with _cutting(model, Cut(None if every_pair else LONGEST_LIST, 1)):
-                found = inference_on_dataset(model, build_test_loader(single, name), evaluator)
+                found = inference_on_dataset(
+                    unwrapped(model), build_test_loader(single, name), evaluator
+                )
             results[name].update(found)
             if evaluator.sweep_results and evaluator.output_file and comm.is_main_process():
                 picture = evaluator.output_file.with_name(f"{protocol.value}_tail_sweep.png")

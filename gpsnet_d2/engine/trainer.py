@@ -1,12 +1,13 @@
-"""Detectron2's default trainer, set up for scene graphs."""
+"""Detectron2's default trainer, made safe to leave alone, and set up for scene graphs."""
 
 import weakref
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import AMPTrainer, DefaultTrainer, SimpleTrainer, TrainerBase
+from detectron2.engine import DefaultTrainer, TrainerBase
 from detectron2.engine.defaults import create_ddp_model
+from detectron2.engine.hooks import EvalHook
 from detectron2.modeling import build_model
 from detectron2.solver.build import maybe_add_gradient_clipping
 from detectron2.utils import comm
@@ -15,9 +16,11 @@ from torch import nn
 from gpsnet_d2.compat import KeepsOptimizerState
 from gpsnet_d2.data.loaders import build_test_loader, build_train_loader
 from gpsnet_d2.engine.checkpoint import SceneGraphCheckpointer
-from gpsnet_d2.engine.hooks import FrequencyPriorHook
+from gpsnet_d2.engine.hooks import BoundedHistory, FrequencyPriorHook, KeepBest
+from gpsnet_d2.engine.loop import GuardedLoop
 from gpsnet_d2.engine.testing import evaluate_model
 from gpsnet_d2.errors import GPSNetError, one_of
+from gpsnet_d2.layers.sinn import LabelInference
 
 _FROZEN_PREFIXES = {
     "nothing": (),
@@ -32,27 +35,70 @@ _FROZEN_PREFIXES = {
 }
 
 
-class SceneGraphTrainer(KeepsOptimizerState, DefaultTrainer):
-    """Takes a config that `configure_for_data` has fitted to its data."""
+class Trainer(KeepsOptimizerState, DefaultTrainer):
+    """What scene graphs and label graphs share. It takes a config from `configure_for_data`."""
 
     def __init__(self, cfg: CfgNode) -> None:
-        # The stock constructor fixes the checkpointer and the DDP options.
+        # The stock constructor fixes the loop, the checkpointer and the DDP options.
         TrainerBase.__init__(self)
         self.cfg = cfg = self.auto_scale_workers(cfg, comm.get_world_size())
+        if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
+            raise GPSNetError(
+                f"{comm.get_world_size()} processes cannot share "
+                f"SOLVER.IMS_PER_BATCH {cfg.SOLVER.IMS_PER_BATCH} evenly"
+            )
         model = self.build_model(cfg)
+        loader = self.prepare(model)
         optimizer = self.build_optimizer(cfg, model)
         # Protocols that give boxes leave the RPN unused.
         options = {"broadcast_buffers": False, "find_unused_parameters": True}
         on_cpu = {"device_ids": None} if model.device.type == "cpu" else {}
         model = create_ddp_model(model, **options, **on_cpu)
-        loop = AMPTrainer if cfg.SOLVER.AMP.ENABLED else SimpleTrainer
-        self._trainer = loop(model, self.build_train_loader(cfg), optimizer)
+        self._trainer = GuardedLoop(model, loader, optimizer, amp=cfg.SOLVER.AMP.ENABLED)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.checkpointer = SceneGraphCheckpointer(
             model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self)
         )
         self.start_iter, self.max_iter = 0, cfg.SOLVER.MAX_ITER
-        self.register_hooks([FrequencyPriorHook(), *self.build_hooks()])
+        self.register_hooks(self.build_hooks())
+
+    def prepare(self, model: Any) -> Any:
+        """Returns the training loader."""
+        return self.build_train_loader(self.cfg)
+
+    def build_hooks(self) -> list[Any]:
+        hooks = [BoundedHistory(), *super().build_hooks()]
+        if measure := self.cfg.TEST.BEST_MEASURE:
+            evaluation = next(n for n, hook in enumerate(hooks) if isinstance(hook, EvalHook))
+            hooks.insert(evaluation + 1, KeepBest(measure))
+        return hooks
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> Any:
+        return build_model(cfg)
+
+    @classmethod
+    def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+        if one_of("SOLVER.OPTIMIZER", cfg.SOLVER.OPTIMIZER, ("SGD", "AdamW")) == "SGD":
+            return super().build_optimizer(cfg, model)
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        # Decay would wipe out the structure that a label graph's weights start with.
+        graphs = [module for module in model.modules() if isinstance(module, LabelInference)]
+        spared = {p for graph in graphs for p in graph.parameters()} | {
+            p for p in trained if p.ndim <= 1
+        }
+        groups = [
+            {"params": [p for p in trained if p not in spared]},
+            {"params": [p for p in trained if p in spared], "weight_decay": 0.0},
+        ]
+        return maybe_add_gradient_clipping(cfg, torch.optim.AdamW)(
+            groups, lr=cfg.SOLVER.BASE_LR, weight_decay=cfg.SOLVER.WEIGHT_DECAY, fused=True
+        )
+
+
+class SceneGraphTrainer(Trainer):
+    def build_hooks(self) -> list[Any]:
+        return [FrequencyPriorHook(), *super().build_hooks()]
 
     def resume_or_load(self, resume: bool = True) -> None:
         super().resume_or_load(resume)
@@ -66,23 +112,6 @@ class SceneGraphTrainer(KeepsOptimizerState, DefaultTrainer):
                 f"{untrained[0]} is not in MODEL.WEIGHTS {self.cfg.MODEL.WEIGHTS!r}, or has "
                 "another shape there. Give a detector for these classes, or freeze less"
             )
-
-    @classmethod
-    def build_model(cls, cfg: CfgNode) -> Any:
-        return build_model(cfg)
-
-    @classmethod
-    def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
-        if one_of("SOLVER.OPTIMIZER", cfg.SOLVER.OPTIMIZER, ("SGD", "AdamW")) == "SGD":
-            return super().build_optimizer(cfg, model)
-        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        groups = [
-            {"params": [p for p in trained if p.ndim > 1]},
-            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        return maybe_add_gradient_clipping(cfg, torch.optim.AdamW)(
-            groups, lr=cfg.SOLVER.BASE_LR, weight_decay=cfg.SOLVER.WEIGHT_DECAY, fused=True
-        )
 
     @classmethod
     def build_train_loader(cls, cfg: CfgNode) -> Any:

@@ -17,6 +17,7 @@ class AdaptiveReasoning(nn.Module):
     Args:
         num_outputs: the predicates and background.
         gate: without it, the prior is added as it is.
+        trusting: the gate starts nearly open, not half open, as suits a prior that is strong.
     """
 
     def __init__(
@@ -27,6 +28,7 @@ class AdaptiveReasoning(nn.Module):
         num_outputs: int,
         *,
         gate: bool = True,
+        trusting: bool = False,
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
@@ -38,6 +40,16 @@ class AdaptiveReasoning(nn.Module):
         self.classifier = nn.Linear(fusion_dim, num_outputs)  # W_r
         self.gate = nn.Linear(union_dim, num_outputs) if gate else None  # W_p
         nn.init.normal_(self.classifier.weight, std=0.001)
+        if self.gate is not None and trusting:
+            nn.init.constant_(self.gate.bias, 4.0)
+
+    def features(self, nodes: Tensor, pairs: Tensor, unions: UnionFeatures) -> Tensor:
+        """(P, F) z_i # z_j # u_ij."""
+        ends = fuse(
+            self.subject(nodes).index_select(0, pairs[:, 0]),
+            self.object(nodes).index_select(0, pairs[:, 1]),
+        )
+        return fuse(self.pair(ends), unions.project(self.union).dense())
 
     def forward(
         self, nodes: Tensor, pairs: Tensor, unions: UnionFeatures, prior: Tensor | None
@@ -52,11 +64,7 @@ class AdaptiveReasoning(nn.Module):
         Returns:
             (P, R + 1) logits, background last.
         """
-        ends = fuse(
-            self.subject(nodes).index_select(0, pairs[:, 0]),
-            self.object(nodes).index_select(0, pairs[:, 1]),
-        )
-        fused = fuse(self.pair(ends), unions.project(self.union).dense())
+        fused = self.features(nodes, pairs, unions)
         logits = full_precision(self.classifier(self.dropout(fused)))
         if prior is None:
             return logits

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from gpsnet_d2.errors import GPSNetError, one_of
+from gpsnet_d2.layers.layout import LayoutPrior
 
-PRIOR_KINDS = ("softened", "log", "none")
+PRIOR_KINDS = ("softened", "log", "layout", "none")
 MAX_CELLS = 2**29
 # A level of the back-off weighs as much as this many observed pairs.
 SMOOTHING = 5.0
@@ -22,7 +23,8 @@ class FrequencyPrior(nn.Module):
 
     Args:
         kind: `softened` is the paper's log_softmax of the shares. `log` is the log of the
-            shares, backed off to the subject's and the object's own. `none` gives no prior.
+            shares, backed off to the subject's and the object's own. `layout` is learnt, and
+            sees the boxes too. `none` gives no prior.
     """
 
     counts: Tensor
@@ -42,6 +44,7 @@ class FrequencyPrior(nn.Module):
         self.register_buffer("counts", torch.zeros(num_classes, num_classes, num_predicates + 1))
         for name in ("subject_shares", "object_shares", "fold_rows", "fold_counts"):
             self.register_buffer(name, torch.empty(0), persistent=False)
+        self.layout = LayoutPrior(num_classes, num_predicates) if kind == "layout" else None
         self.filled = False
         self._back_off(self.counts.sum(1)[None], self.counts.sum(0)[None])
 
@@ -86,15 +89,21 @@ class FrequencyPrior(nn.Module):
             self._back_off(self.counts.sum(1)[None], self.counts.sum(0)[None])
 
     def forward(
-        self, subjects: Tensor, objects: Tensor, folds: Tensor | None = None
+        self,
+        subjects: Tensor,
+        objects: Tensor,
+        folds: Tensor | None = None,
+        boxes: Tensor | None = None,
     ) -> Tensor | None:
-        """(P,) classes twice -> (P, R + 1).
+        """(P,) classes twice -> (P, R + 1). `layout` needs the (P, 2, 4) `boxes`, as fractions.
 
         `log` leaves out the counts of each pair's fold in `folds`: on small data a training
         photograph's own counts would give its answer away.
         """
         if self.kind == "none":
             return None
+        if self.layout is not None:
+            return self.layout(torch.stack([subjects, objects], dim=1), boxes)
         counts = self.counts.flatten(0, 1).index_select(0, subjects * len(self.counts) + objects)
         if self.kind == "softened":
             return (counts / counts.sum(dim=1, keepdim=True).clamp(min=1)).log_softmax(dim=1)

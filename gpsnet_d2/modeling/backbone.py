@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gpsnet_d2.errors import GPSNetError, one_of
+from gpsnet_d2.layers.attention import AttentionByHead
+from gpsnet_d2.modeling.checksum import checksum
 
 TRANSFORMER_STRIDE = 16
 
@@ -40,7 +42,9 @@ class TimmBackbone(Backbone):
     """A timm CNN or plain vision transformer, whose map of stride 2^k is named `c<k>`.
 
     Args:
+        blocks: the blocks of a transformer whose outputs are joined into its map.
         freeze_at: freeze everything up to the map of stride 2^freeze_at.
+        save_weights: if False, the state dict holds only their checksum.
         input_format, pixel_mean, pixel_std: how the meta-architecture prepares its images.
             They are converted to what the timm model was trained on.
     """
@@ -52,8 +56,10 @@ class TimmBackbone(Backbone):
         name: str,
         weights: str,
         out_features: Sequence[str],
+        blocks: Sequence[int],
         freeze_at: int,
         train_norm: bool,
+        save_weights: bool,
         input_format: str,
         pixel_mean: Sequence[float],
         pixel_std: Sequence[float],
@@ -75,12 +81,23 @@ class TimmBackbone(Backbone):
 
         if self.patch_size:
             self.model = create_timm_model(name, weights, num_classes=0, dynamic_img_size=True)
+            depth = len(self.model.blocks)
+            if not blocks or not all(-depth <= block < depth for block in blocks):
+                raise GPSNetError(f"MODEL.TIMM.BLOCKS is {blocks}, but {name} has {depth} blocks")
+            self.blocks = sorted({block % depth for block in blocks})
+            self._out_feature_channels[out_features[0]] *= len(self.blocks)
         else:
             needed = range(max(chosen.values()) + 1)
             self.model = create_timm_model(name, weights, features_only=True, out_indices=needed)
         self.train_norm = train_norm
         self._freeze(sum(stride <= 2**freeze_at for stride in strides) if freeze_at else 0)
         self._set_input_conversion(input_format, pixel_mean, pixel_std)
+        self.name, self.checksum = name, None
+        if not save_weights:
+            if any(parameter.requires_grad for parameter in self.parameters()):
+                raise GPSNetError("MODEL.TIMM.SAVE_WEIGHTS False needs MODEL.BACKBONE.FREEZE_AT 5")
+            self.checksum = self._weights_checksum()
+            self._register_state_dict_hook(_checksum_for_weights)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -88,12 +105,35 @@ class TimmBackbone(Backbone):
             "name": cfg.MODEL.TIMM.NAME,
             "weights": cfg.MODEL.TIMM.WEIGHTS,
             "out_features": cfg.MODEL.TIMM.OUT_FEATURES,
+            "blocks": cfg.MODEL.TIMM.BLOCKS,
             "freeze_at": cfg.MODEL.BACKBONE.FREEZE_AT,
             "train_norm": cfg.MODEL.TIMM.TRAIN_NORM,
+            "save_weights": cfg.MODEL.TIMM.SAVE_WEIGHTS,
             "input_format": one_of("INPUT.FORMAT", cfg.INPUT.FORMAT, ("BGR", "RGB")),
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
         }
+
+    def _weights_checksum(self) -> Tensor:
+        return torch.tensor(list(checksum(self.model.state_dict().values()).encode())).byte()
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        weights = self.model.state_dict(prefix=f"{prefix}model.")
+        if (expected := state.pop(f"{prefix}checksum", None)) is not None:
+            own = self._weights_checksum() if self.checksum is None else self.checksum
+            if not torch.equal(expected.cpu(), own):
+                raise GPSNetError(
+                    f"the checkpoint leaves out its backbone, and was trained on other weights "
+                    f"than this {self.name} has; check MODEL.TIMM.NAME and MODEL.TIMM.WEIGHTS"
+                )
+            state.update(weights)
+        elif self.checksum is not None and (loaded := [state[k] for k in weights if k in state]):
+            if checksum(loaded) != checksum(weights.values()):
+                raise GPSNetError(
+                    "MODEL.TIMM.SAVE_WEIGHTS False would lose the checkpoint's backbone, "
+                    "which differs from MODEL.TIMM.WEIGHTS"
+                )
+        super()._load_from_state_dict(state, prefix, *args)
 
     def _freeze(self, num_stages: int) -> None:
         if num_stages and self.patch_size:
@@ -151,8 +191,24 @@ class TimmBackbone(Backbone):
         rows, columns = (side // TRANSFORMER_STRIDE for side in images.shape[2:])
         size = (rows * self.patch_size, columns * self.patch_size)
         images = F.interpolate(images, size, mode="bilinear", antialias=True)
-        tokens = self.model.forward_features(images)[:, self.model.num_prefix_tokens :]
-        return {self._out_features[0]: tokens.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)}
+        with AttentionByHead():
+            outputs = self.model.forward_intermediates(
+                images, self.blocks, norm=True, output_fmt="NLC", intermediates_only=True
+            )
+        tokens = torch.cat(outputs, dim=2).unflatten(1, (rows, columns))
+        return {self._out_features[0]: tokens.permute(0, 3, 1, 2)}
+
+    def extra_repr(self) -> str:
+        """The feature cache tells backbones apart by their text."""
+        return f"blocks={self.blocks}" if self.patch_size else ""
+
+
+def _checksum_for_weights(
+    backbone: TimmBackbone, state: dict[str, Any], prefix: str, _: Any
+) -> None:
+    for key in [key for key in state if key.startswith(f"{prefix}model.")]:
+        del state[key]
+    state[f"{prefix}checksum"] = backbone.checksum
 
 
 @BACKBONE_REGISTRY.register()

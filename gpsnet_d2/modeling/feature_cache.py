@@ -1,20 +1,21 @@
 """Keeping what a frozen backbone and RPN compute on disk."""
 
 import copy
-import hashlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import FPN, Backbone
+from detectron2.modeling import Backbone
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.files import replacing
+from gpsnet_d2.modeling.checksum import checksum
+from gpsnet_d2.modeling.neck import Neck
 
 # The parts of cfg.MODEL that can change the outputs without changing the weights.
 _SETTINGS = ("PIXEL_MEAN", "PIXEL_STD", "RESNETS", "FPN")
@@ -23,28 +24,21 @@ _RPN_SETTINGS = ("ANCHOR_GENERATOR", "PROPOSAL_GENERATOR", "RPN")
 Entry = dict[str, dict[str, Tensor]]
 
 
-def _digest(tensors: Iterable[Tensor], context: str) -> str:
-    digest = hashlib.sha256(context.encode())
-    for tensor in tensors:
-        digest.update(f"{tensor.shape}{tensor.dtype}".encode())
-        digest.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:32]
-
-
 def _is_frozen(module: nn.Module) -> bool:
     return not any(parameter.requires_grad for parameter in module.parameters())
 
 
 def _split(backbone: Backbone) -> tuple[Backbone, nn.Module]:
     """The frozen trunk, and what follows it."""
-    if _is_frozen(backbone):
+    # Behind a neck, which is cheap, the entries serve the detector's stage and the relations'.
+    if _is_frozen(backbone) and not isinstance(backbone, Neck):
         return backbone, nn.Identity()
-    if not (isinstance(backbone, FPN) and _is_frozen(backbone.bottom_up)):
+    if not (hasattr(backbone, "bottom_up") and _is_frozen(backbone.bottom_up)):
         raise GPSNetError(
             "MODEL.FEATURE_CACHE needs a frozen backbone: "
             "set MODEL.FREEZE, or MODEL.BACKBONE.FREEZE_AT 5"
         )
-    # The same pyramid layers, taking the trunk's maps in place of an image.
+    # The same layers, taking the trunk's maps in place of an image.
     neck = copy.copy(backbone)
     neck._modules = {**backbone._modules, "bottom_up": nn.Identity()}
     return backbone.bottom_up, neck
@@ -92,6 +86,8 @@ class FeatureCache:
             prepare: turns one (3, H, W) image into the backbone's (1, 3, H', W') input.
         """
         trunk, neck = _split(backbone)
+        if trunk is not backbone:
+            frozen_rpn = None
         device, dtype = next(trunk.parameters()).device, torch.float32
         if torch.is_autocast_enabled(device.type):
             dtype = torch.get_autocast_dtype(device.type)
@@ -110,20 +106,21 @@ class FeatureCache:
             return {"maps": maps, "proposals": proposals}
 
         def path_of(image: Tensor) -> Path:
-            return self.folder / f"{_digest([image], context)}.pt"
+            return self.folder / f"{checksum([image], context)}.pt"
 
         entries: list[Entry] = []
         for image in images:
+            path = path_of(image)
             try:
-                entries.append(torch.load(path_of(image), map_location=device, weights_only=True))
+                entries.append(torch.load(path, device, weights_only=True, mmap=True))
             except (OSError, EOFError, RuntimeError):  # new, or cut short by a power failure
                 entries.append(compute(image))
-                stored = self._store(path_of(image), entries[-1])
+                stored = self._store(path, entries[-1])
                 # A later epoch will want the mirror image. This way the first fills the cache.
                 if stored and training and self.views_recur_flipped:
                     mirror = image.flip(2)
-                    if not path_of(mirror).exists():
-                        self._store(path_of(mirror), compute(mirror))
+                    if not (path := path_of(mirror)).exists():
+                        self._store(path, compute(mirror))
         names = entries[0]["maps"]
         features = neck({name: _stack([own["maps"][name] for own in entries]) for name in names})
         if frozen_rpn is None:
@@ -143,7 +140,7 @@ class FeatureCache:
         versions = [(weight.data_ptr(), weight._version) for weight in weights]
         if settings not in self._digests or self._digests[settings][0] != versions:
             outputs = getattr(module, "_out_features", "")
-            self._digests[settings] = versions, _digest(weights, f"{settings}{module}{outputs}")
+            self._digests[settings] = versions, checksum(weights, f"{settings}{module}{outputs}")
         return self._digests[settings][1]
 
     def _store(self, path: Path, entry: Entry) -> bool:

@@ -21,8 +21,9 @@ Inputs = list[dict[str, Any]]
 class SceneGraphRCNN(GeneralizedRCNN):
     """It has the stock model's weights, inputs and outputs. An input may also hold one of:
 
-    - `given_objects`: `Instances` with `pred_boxes`, and perhaps `pred_classes` (-1 for unknown)
-      and `scores` (NaN for unknown). They come back in their order, with their boxes unchanged.
+    - `given_objects`: `Instances` with `pred_boxes`, and perhaps `pred_classes` (-1 for unknown),
+      `scores` (NaN for unknown) and `given_concepts` (places in the labels of
+      MODEL.LABEL_GRAPH.OBJECTS, or -1). They come back in their order, with their boxes unchanged.
     - `detections`: `Instances` with `pred_boxes`, `pred_classes` and `scores`, which take the
       place of the detector's.
 

@@ -19,6 +19,7 @@ class Nodes:
         appearance: (N, A) the box head's features.
         logits: (N, C + 1) the detector's, background last.
         given_classes: (N,) -1 where the model must choose.
+        given_concepts: (N,) a concept of MODEL.LABEL_GRAPH.OBJECTS to choose under, or -1.
     """
 
     image: int
@@ -28,6 +29,7 @@ class Nodes:
     appearance: Tensor
     logits: Tensor
     given_classes: Tensor
+    given_concepts: Tensor | None = None
 
 
 @dataclass

@@ -46,18 +46,21 @@ def ARM(cfg: CfgNode) -> nn.Module:
         head.PREDICATE.FUSION_DIM,
         head.NUM_PREDICATES + 1,
         gate=head.PREDICATE.GATE and head.PREDICATE.PRIOR != "none",
+        trusting=head.PREDICATE.PRIOR == "layout",
         dropout=head.DROPOUT,
     )
 
 
 @PREDICATE_HEAD_REGISTRY.register()
 class Frequency(nn.Module):
-    """The baseline that answers from the two labels alone."""
+    """The baseline that answers from the prior alone."""
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__()
-        if cfg.MODEL.RELATION_HEAD.PREDICATE.PRIOR != "log":
-            raise GPSNetError("the Frequency head needs MODEL.RELATION_HEAD.PREDICATE.PRIOR log")
+        if cfg.MODEL.RELATION_HEAD.PREDICATE.PRIOR not in ("log", "layout"):
+            raise GPSNetError(
+                "the Frequency head needs MODEL.RELATION_HEAD.PREDICATE.PRIOR log or layout"
+            )
 
     def forward(self, nodes: Tensor, pairs: Tensor, unions: UnionFeatures, prior: Tensor) -> Tensor:
         return prior

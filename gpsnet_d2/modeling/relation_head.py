@@ -1,8 +1,8 @@
 """GPS-Net proper: context, then object labels, then predicates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, replace
+from itertools import accumulate, repeat
 from typing import Any
 
 import torch
@@ -16,11 +16,13 @@ from gpsnet_d2.layers.geometry import BOX_CODE_DIM, box_codes, candidate_pairs
 from gpsnet_d2.layers.pairs import PairGraph, UnionFeatures, full_precision
 from gpsnet_d2.layers.prior import FrequencyPrior, adjust_for_tail
 from gpsnet_d2.layers.ranking import best_triplets, score_promising_pairs
+from gpsnet_d2.modeling.concepts import ConceptRefiner, build_refiner
 from gpsnet_d2.modeling.losses import ObjectLoss, mean_by_protocol, sample_pairs
 from gpsnet_d2.modeling.nodes import Nodes, NodeTargets
 from gpsnet_d2.modeling.pyramid import Pyramid
 from gpsnet_d2.modeling.registries import build_context, build_predicate_head
 from gpsnet_d2.modeling.union_features import UnionEncoder
+from gpsnet_d2.protocols import Protocol
 from gpsnet_d2.structures.relations import Relations
 from gpsnet_d2.structures.scene_graph import Cut
 
@@ -32,15 +34,19 @@ class EncodedGraph:
     Attributes:
         nodes: (N, D) z.
         logits: (N, C + 1) refined.
+        boxes: (N, 4) as fractions of the image.
         pairs: (P, 2) candidates.
         unions: of the whole batch, in which this graph's pairs start at `first_pair`.
+        concepts: (N, K) the logits of the coarser concepts, if they are inferred.
     """
 
     nodes: Tensor
     logits: Tensor
+    boxes: Tensor
     pairs: Tensor
     unions: UnionFeatures
     first_pair: int
+    concepts: Tensor | None
 
 
 class RelationHead(nn.Module):
@@ -64,6 +70,10 @@ class RelationHead(nn.Module):
         background_ratio: int,
         cut: Cut,
         tail_tau: float,
+        keeps_features: bool = False,
+        object_concepts: ConceptRefiner | None = None,
+        predicate_concepts: ConceptRefiner | None = None,
+        reveal_share: float = 0.0,
     ) -> None:
         super().__init__()
         # One projection of [appearance; class scores; box], in parts that start equally strong.
@@ -90,6 +100,10 @@ class RelationHead(nn.Module):
         self.background_ratio = background_ratio
         self.cut = cut
         self.tail_tau = tail_tau
+        self.keeps_features = keeps_features
+        self.object_concepts = object_concepts
+        self.predicate_concepts = predicate_concepts
+        self.reveal_share = reveal_share
 
     @classmethod
     def from_config(
@@ -114,6 +128,11 @@ class RelationHead(nn.Module):
             "background_ratio": head.BACKGROUND_RATIO,
             "cut": Cut(limits[0] or None, limits[1] or None),
             "tail_tau": cfg.TEST.TAIL_TAU,
+            "keeps_features": cfg.TEST.FEATURES,
+            "object_concepts": build_refiner(cfg, "OBJECTS", head.NODE_DIM),
+            "predicate_concepts": build_refiner(cfg, "PREDICATES", head.UNION.DIM),
+            "reveal_share": cfg.MODEL.LABEL_GRAPH.REVEAL
+            * (cfg.MODEL.LABEL_GRAPH.INFERENCE != "logistic"),
         }
 
     def encode(self, features: Pyramid, graphs: Sequence[Nodes]) -> list[EncodedGraph]:
@@ -133,7 +152,10 @@ class RelationHead(nn.Module):
         fractions, images = boxes / places[:, :4], places[:, 4]
 
         one_hot = given[:, None] == torch.arange(logits.shape[1], device=given.device)
-        class_scores = torch.where(given[:, None] >= 0, one_hot, logits.detach().softmax(dim=1))
+        guess, concepts = logits.detach(), torch.cat(list(map(_concepts_given, graphs)))
+        if self.object_concepts is not None and self.object_concepts.inference is not None:
+            guess = self.object_concepts.restrict(guess, concepts)
+        class_scores = torch.where(given[:, None] >= 0, one_hot, guess.softmax(dim=1))
         nodes = (
             self.from_appearance(appearance)
             + self.from_classes(class_scores)
@@ -143,9 +165,13 @@ class RelationHead(nn.Module):
         for layer in self.context:
             nodes = layer(nodes, batch, unions)
         logits = logits + self.object_head(nodes)
+        inferred = None
+        if self.object_concepts is not None:
+            logits, inferred = self.object_concepts(logits, nodes, concepts)
+        coarser = repeat(None) if inferred is None else inferred.split(sizes)
         first_pairs = accumulate(map(len, pairs), initial=0)
-        parts = zip(nodes.split(sizes), logits.split(sizes), pairs, first_pairs, strict=False)
-        return [EncodedGraph(z, refined, own, unions, first) for z, refined, own, first in parts]
+        columns = (values.split(sizes) for values in (nodes, logits, fractions))
+        return list(map(EncodedGraph, *columns, pairs, repeat(unions), first_pairs, coarser))
 
     def losses(
         self, features: Pyramid, graphs: Sequence[Nodes], targets: Sequence[NodeTargets]
@@ -155,7 +181,7 @@ class RelationHead(nn.Module):
                 "the frequency prior is empty: before training, call "
                 "trainer.register_hooks([FrequencyPriorHook()])"
             )
-        encoded = self.encode(features, graphs)
+        encoded = self.encode(features, list(map(self._with_some_concepts, graphs, targets)))
         sizes = [len(graph.nodes) for graph in encoded]
         logits = torch.cat([graph.logits for graph in encoded])
         no_object, no_relation = logits.shape[1] - 1, self.prior.counts.shape[2] - 1
@@ -173,14 +199,20 @@ class RelationHead(nn.Module):
         unions = encoded[0].unions.select(torch.cat([g.first_pair + rows for g, rows in chosen]))
         labels = torch.where(classes == no_object, logits[:, :-1].argmax(dim=1), classes)
         folds = torch.cat([F.pad(t.folds, (0, 1))[:1].expand(len(t.matches)) for t in targets])
-        prior = self.prior(*labels[pairs].unbind(1), folds[pairs[:, 0]])
+        boxes = torch.cat([graph.boxes for graph in encoded])
+        prior = self.prior(*labels[pairs].unbind(1), folds[pairs[:, 0]], boxes[pairs])
         nodes = torch.cat([graph.nodes for graph in encoded])
-        predicate_losses = F.cross_entropy(
-            full_precision(self.predicate_head(nodes, pairs, unions, prior)),
-            torch.cat([predicates for _, predicates in samples]),
-            reduction="none",
-        )
-        return {
+        predicates = torch.cat([predicates for _, predicates in samples])
+        predicate_logits, coarser = self._predicate_logits(nodes, pairs, unions, prior)
+        predicate_losses = F.cross_entropy(predicate_logits, predicates, reduction="none")
+        losses = {}
+        if self.predicate_concepts and coarser is not None:
+            losses["loss_predicate_concepts"] = self.predicate_concepts.loss(coarser, predicates)
+        if self.object_concepts and (
+            own := [g.concepts for g in encoded if g.concepts is not None]
+        ):
+            losses["loss_object_concepts"] = self.object_concepts.loss(torch.cat(own), classes)
+        return losses | {
             "loss_object": mean_by_protocol(object_losses, sizes, labelling),
             "loss_predicate": mean_by_protocol(
                 predicate_losses, [len(rows) for _, rows in chosen], [g.protocol for g in graphs]
@@ -188,25 +220,55 @@ class RelationHead(nn.Module):
         }
 
     def relate(
-        self, graph: EncodedGraph, classes: Tensor, scores: Tensor, kept: Tensor
+        self, graph: EncodedGraph, nodes: Tensor, classes: Tensor, scores: Tensor
     ) -> Relations:
-        """The best triplets among the nodes that are `kept`, a mask. All three are (N,)."""
-        candidates = kept[graph.pairs].all(dim=1).nonzero().squeeze(1)
-        pairs = graph.pairs[candidates]
+        """The best triplets among K objects. All three are (K,); two may be one of the `nodes`."""
+        numbers = graph.pairs.new_full((len(graph.nodes),) * 2, -1)
+        numbers[tuple(graph.pairs.T)] = torch.arange(len(graph.pairs), device=nodes.device)
+        pairs = candidate_pairs(graph.boxes[nodes])
+        pairs = pairs[numbers[tuple(nodes[pairs].T)] >= 0]
         predicate_counts = self.prior.predicate_counts() if self.tail_tau else None
 
+        def inputs(pairs: Tensor) -> tuple[Tensor, Tensor, UnionFeatures]:
+            ends = nodes[pairs]
+            return graph.nodes, ends, graph.unions.select(graph.first_pair + numbers[tuple(ends.T)])
+
         def classify(rows: Tensor) -> Tensor:
-            unions = graph.unions.select(graph.first_pair + candidates[rows])
-            prior = self.prior(*classes[pairs[rows]].unbind(1))
-            logits = self.predicate_head(graph.nodes, pairs[rows], unions, prior)
-            probabilities = full_precision(logits).softmax(dim=1)[:, :-1]
+            own = pairs[rows]
+            prior = self.prior(*classes[own].unbind(1), boxes=graph.boxes[nodes[own]])
+            probabilities = self._predicate_logits(*inputs(own), prior)[0].softmax(dim=1)[:, :-1]
             if predicate_counts is None:
                 return probabilities
             return adjust_for_tail(probabilities, predicate_counts, self.tail_tau)
 
         bounds = scores[pairs].prod(dim=1)
         rows, probabilities = score_promising_pairs(bounds, classify, self.cut.triplets)
-        return best_triplets(pairs[rows], probabilities, scores, self.cut)
+        relations = best_triplets(pairs[rows], probabilities, scores, self.cut)
+        if self.keeps_features:
+            # A predicate head that names no features of its own is described by the unions'.
+            describe = getattr(self.predicate_head, "features", lambda *parts: parts[2].dense())
+            relations.features = describe(*inputs(relations.pairs)).float()
+        return relations
+
+    def _predicate_logits(
+        self, nodes: Tensor, pairs: Tensor, unions: UnionFeatures, prior: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """(P, R + 1), and the logits of the coarser concepts if they are inferred."""
+        logits = full_precision(self.predicate_head(nodes, pairs, unions, prior))
+        if self.predicate_concepts is None:
+            return logits, None
+        return self.predicate_concepts(logits, unions.dense())
+
+    def _with_some_concepts(self, graph: Nodes, target: NodeTargets) -> Nodes:
+        if self.object_concepts is None or graph.protocol != Protocol.SGCLS:
+            return graph
+        concepts = self.object_concepts.sample(target.classes[target.matches], self.reveal_share)
+        return replace(graph, given_concepts=concepts)
+
+
+def _concepts_given(graph: Nodes) -> Tensor:
+    given = graph.given_concepts
+    return torch.full_like(graph.given_classes, -1) if given is None else given
 
 
 def _renumbered(pairs: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:

@@ -54,6 +54,7 @@ class GPSNetROIHeads(StandardROIHeads):
         box_sampling_ratio: int,
         train_detector: bool,
         precision: str,
+        labels_per_box: int = 1,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -70,6 +71,7 @@ class GPSNetROIHeads(StandardROIHeads):
         self.box_strides = box_strides
         self.box_sampling_ratio = box_sampling_ratio
         self.precision = precision
+        self.labels_per_box = max(labels_per_box, 1)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
@@ -96,6 +98,7 @@ class GPSNetROIHeads(StandardROIHeads):
             "box_sampling_ratio": model.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO if is_aligned else 0,
             "train_detector": freeze != "detector",
             "precision": precision_from_config(cfg),
+            "labels_per_box": cfg.TEST.LABELS_PER_BOX,
         }
 
     @property
@@ -168,7 +171,7 @@ class GPSNetROIHeads(StandardROIHeads):
             with autocast(self.precision, graphs[0].boxes.device, training=False):
                 encoded = self.relation_head.encode(features, graphs)
                 instances = [self._relate(*both) for both in zip(instances, encoded, strict=True)]
-        instances = [_without(image, "class_logits") for image in instances]
+        instances = [_without(image, "class_logits", "given_concepts") for image in instances]
         with torch.autocast(instances[0].pred_boxes.device.type, enabled=False):
             return super().forward_with_given_boxes(self._for_stock_heads(features), instances)
 
@@ -276,29 +279,37 @@ class GPSNetROIHeads(StandardROIHeads):
         for graph, image in zip(graphs, instances, strict=True):
             if graph.protocol.gives_boxes and image.has("pred_classes"):
                 graph.given_classes = image.pred_classes
+            graph.given_concepts = image.get_fields().get("given_concepts")
         return graphs
 
     def _relate(self, image: Instances, graph: EncodedGraph) -> Instances:
         assert self.relation_head is not None
-        scores, classes = graph.logits.softmax(dim=1)[:, :-1].max(dim=1)
+        probabilities = graph.logits.softmax(dim=1)[:, :-1]
+        rows = torch.arange(len(image), device=probabilities.device)
         if image.has("class_logits"):
+            depth = min(self.labels_per_box, self.num_classes)
+            scores, classes = (values.flatten() for values in probabilities.topk(depth, dim=1))
+            rows = rows.repeat_interleave(depth)
             # New labels can make two boxes the same object.
-            boxes = image.pred_boxes.tensor
-            rows = confident_and_distinct(boxes, scores, classes, self.box_predictor)
+            boxes = image.pred_boxes.tensor[rows]
+            kept = confident_and_distinct(boxes, scores, classes, self.box_predictor)
+            rows, scores, classes = rows[kept], scores[kept], classes[kept]
         else:
-            rows = torch.arange(len(image), device=scores.device)
+            scores, classes = probabilities.max(dim=1)
             if image.has("pred_classes"):
                 is_given = image.pred_classes >= 0
                 classes = torch.where(is_given, image.pred_classes, classes)
                 scores = torch.where(is_given, 1, scores)
             if image.has("scores"):
                 scores = torch.where(image.scores.isnan(), scores, image.scores)
-        kept = torch.zeros_like(classes, dtype=torch.bool).index_fill_(0, rows, True)
-        relations = self.relation_head.relate(graph, classes, scores, kept)
-        outputs = {"pred_classes": classes, "scores": scores, "pred_relations": relations}
-        return Instances(image.image_size, **image.get_fields() | outputs)[rows]
+        objects = _without(image, "pred_relations")[rows]
+        objects.pred_classes, objects.scores = classes, scores
+        objects.pred_relations = self.relation_head.relate(graph, rows, classes, scores)
+        if self.relation_head.keeps_features:
+            objects.node_features = graph.nodes[rows].float()
+        return objects
 
 
-def _without(instances: Instances, name: str) -> Instances:
-    fields = {key: value for key, value in instances.get_fields().items() if key != name}
+def _without(instances: Instances, *names: str) -> Instances:
+    fields = {key: value for key, value in instances.get_fields().items() if key not in names}
     return Instances(instances.image_size, **fields)

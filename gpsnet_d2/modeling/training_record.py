@@ -5,6 +5,7 @@ nothing but weights. So what the head was trained as travels among its weights.
 """
 
 import json
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from gpsnet_d2.errors import GPSNetError
+from gpsnet_d2.structures.catalog import concept_graph
 
 RECORD_BYTES = 4096
 
@@ -26,6 +28,10 @@ def settings_from_config(cfg: CfgNode) -> dict[str, str]:
         for key, value in head[group].items()
     }
     settings["INPUT.FORMAT"] = cfg.INPUT.FORMAT
+    for key in ("OBJECTS", "PREDICATES"):
+        if graph := concept_graph(cfg, key):
+            settings[f"MODEL.LABEL_GRAPH.{key} of checksum"] = zlib.crc32(graph.to_text().encode())
+            settings["MODEL.LABEL_GRAPH.INFERENCE"] = cfg.MODEL.LABEL_GRAPH.INFERENCE
     for key in ("PIXEL_MEAN", "PIXEL_STD"):
         settings[f"MODEL.{key}"] = [float(value) for value in cfg.MODEL[key]]
     return {key: repr(value) for key, value in settings.items()}

@@ -10,6 +10,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode, Instances
 
 from gpsnet_d2.errors import GPSNetError
+from gpsnet_d2.structures.label_graph import LabelGraph
 from gpsnet_d2.structures.problems import Problems, faults_of
 from gpsnet_d2.structures.scene_graph import SceneGraph, SceneGraphDataset
 from gpsnet_d2.structures.vocabulary import Vocabulary
@@ -113,6 +114,19 @@ def vocabulary_from_config(cfg: CfgNode) -> Vocabulary:
     return load_registered(cfg.DATASETS.TRAIN[0]).vocabulary
 
 
+def concept_graph(cfg: CfgNode, key: str) -> LabelGraph | None:
+    """MODEL.LABEL_GRAPH.OBJECTS or PREDICATES, with its last layer in the model's order."""
+    if not (source := cfg.MODEL.LABEL_GRAPH[key]):
+        return None
+    graph, vocabulary = LabelGraph.load(source), vocabulary_from_config(cfg)
+    try:
+        if len(graph.layers) < 2:
+            raise GPSNetError("there is no layer above the labels")
+        return graph.ending_in(getattr(vocabulary, key.lower()))
+    except GPSNetError as error:
+        raise GPSNetError(f"MODEL.LABEL_GRAPH.{key} {source[:200]}: {error}") from None
+
+
 def tidy(values: Any) -> np.ndarray:
     """Seven significant digits in float64: all that float32 holds, and short in a file."""
     values = np.asarray(values, np.float64)
@@ -133,6 +147,8 @@ def to_scene_graph(instances: Instances, vocabulary: Vocabulary, source: SceneGr
         predicates=[],
         relation_scores=None,
         segmentations=None,
+        object_concepts=None,
+        relation_concepts=None,
         width=int(width),
         height=int(height),
         cuts=(),

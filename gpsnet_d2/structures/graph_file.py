@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,6 +29,7 @@ class _Object(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     label: Name | None = None
     box: tuple[float, float, float, float]
     score: float | None = None
+    concepts: Sequence[str] = ()
     segmentation: Any = None
 
 
@@ -37,11 +38,14 @@ class _Relation(msgspec.Struct, omit_defaults=True, gc=False):
     predicate: Name
     object: Index
     score: float | None = None
+    concepts: Sequence[str] = ()
 
 
 class _Line(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     file_name: Name
     image_id: int | str | None = None
+    frame: Annotated[int, msgspec.Meta(ge=0, le=2**31)] | None = None
+    time: float | None = None
     width: Length | None = None
     height: Length | None = None
     ignore_exif: bool = False
@@ -54,6 +58,11 @@ class _Line(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
 def _scores(scores: list[float | None]) -> np.ndarray | None:
     return None if scores.count(None) == len(scores) else np.array(scores, np.float64)
+
+
+def _concepts(items: Sequence[_Object] | Sequence[_Relation]) -> list[Sequence[str]] | None:
+    concepts = [item.concepts for item in items]
+    return concepts if any(concepts) else None
 
 
 def decode_graph(text: bytes, folder: str = "", place: str = "") -> SceneGraph:
@@ -80,6 +89,10 @@ def decode_graph(text: bytes, folder: str = "", place: str = "") -> SceneGraph:
         nominal_size=line.nominal_size,
         cuts=(line.cut,) if isinstance(line.cut, Cut) else tuple(line.cut or ()),
         place=place,
+        object_concepts=_concepts(objects),
+        relation_concepts=_concepts(relations),
+        frame=line.frame,
+        time=line.time,
     )
 
 
@@ -95,23 +108,27 @@ def encode_graph(graph: SceneGraph) -> bytes:
         graph.labels,
         graph.boxes.tolist(),
         listed(graph.object_scores, len(graph.boxes)),
+        graph.object_concepts or [()] * len(graph.boxes),
         graph.segmentations or [None] * len(graph.boxes),
         strict=True,
     )
     subjects, targets = graph.pairs.T.tolist()
     scores = listed(graph.relation_scores, len(graph.pairs))
+    concepts = graph.relation_concepts or [()] * len(graph.pairs)
     line = _Line(
         file_name=graph.file_name,
         image_id=graph.image_id,
+        frame=graph.frame,
+        time=graph.time,
         width=graph.width,
         height=graph.height,
         ignore_exif=graph.ignore_exif,
         nominal_size=graph.nominal_size,
         objects=[
-            _Object(label=label, box=box, score=score, segmentation=mask)
-            for label, box, score, mask in objects
+            _Object(label=label, box=box, score=score, concepts=coarser, segmentation=mask)
+            for label, box, score, coarser, mask in objects
         ],
-        relations=list(map(_Relation, subjects, graph.predicates, targets, scores)),
+        relations=list(map(_Relation, subjects, graph.predicates, targets, scores, concepts)),
         cut=graph.cuts[0] if len(graph.cuts) == 1 else list(graph.cuts) or None,
     )
     return msgspec.json.encode(line) + b"\n"

@@ -27,6 +27,7 @@ class Relations:
         probabilities: (E, R) the probability of every predicate for the edge's pair. What is
             missing from 1 is the probability of no relation. None in the truth.
         cut: how the model selected these edges.
+        features: (E, F) what the predicate classifier read, with TEST.FEATURES.
     """
 
     num_instances: int
@@ -35,6 +36,7 @@ class Relations:
     scores: Tensor | None = None
     probabilities: Tensor | None = None
     cut: Cut | None = None
+    features: Tensor | None = None
 
     def __post_init__(self) -> None:
         self.pairs = torch.as_tensor(self.pairs, dtype=torch.int64).reshape(-1, 2)

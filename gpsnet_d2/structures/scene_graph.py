@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from gpsnet_d2.errors import GPSNetError
+from gpsnet_d2.structures import exports
 from gpsnet_d2.structures.vocabulary import Vocabulary
 
 # Pairs grow with the square of the boxes. The largest public photographs have under 300.
@@ -16,6 +17,7 @@ MAX_BOXES = 1000
 
 # Nested lists are taken too, and become an array.
 Array = np.ndarray | Any
+Graph = TypeVar("Graph", bound="SceneGraph")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class SceneGraph:
         object_scores: (N,), NaN for an object without one.
         relation_scores: (E,) triplet scores.
         segmentations: N masks in COCO's form; None for an object without one.
+        object_concepts, relation_concepts: the coarser names of each label and predicate.
+        frame, time: where in a video this is, counted from 0 and in seconds.
         ignore_exif: the boxes fit the stored pixels, not the upright photograph.
         nominal_size: the source has relative boxes and no photograph; the size is a stand-in.
         cuts: the relations are the union of these selections. Empty: nothing was left out.
@@ -74,6 +78,21 @@ class SceneGraph:
     nominal_size: bool = False
     cuts: tuple[Cut, ...] = ()
     place: str = ""
+    object_concepts: Sequence[Sequence[str]] | None = None
+    relation_concepts: Sequence[Sequence[str]] | None = None
+    frame: int | None = None
+    time: float | None = None
+
+    to_networkx = exports.to_networkx
+    to_dot = exports.to_dot
+    to_csv = exports.to_csv
+
+    # The fields that have an entry for each relation, beside `pairs`.
+    _PER_RELATION: ClassVar[tuple[str, ...]] = (
+        "predicates",
+        "relation_scores",
+        "relation_concepts",
+    )
 
     def __post_init__(self) -> None:
         self.boxes = np.asarray(self.boxes, np.float64).reshape(-1, 4)
@@ -87,6 +106,16 @@ class SceneGraph:
                 self.pairs.tolist(), self.predicates, strict=True
             )
         ]
+
+    def select_relations(self: Graph, rows: Sequence[int]) -> Graph:
+        """The same objects with only these relations."""
+        chosen: dict[str, Any] = {"pairs": self.pairs[list(rows)]}
+        for name in self._PER_RELATION:
+            if isinstance(values := getattr(self, name), np.ndarray):
+                chosen[name] = values[list(rows)]
+            elif values is not None:
+                chosen[name] = [values[row] for row in rows]
+        return replace(self, **chosen)
 
     def __str__(self) -> str:
         lines = [" - ".join(map(str, triplet)) for triplet in self.triplets()]

@@ -10,6 +10,8 @@ from functools import cached_property
 import numpy as np
 
 UNKNOWN = -1
+# As a word, also in snake_case and camelCase, and in "leftmost".
+_SIDE = re.compile(r"(?<![A-Za-z])(?i:left|right)(?=most|[^a-z]|$)|(?<=[a-z])(Left|Right)(?![a-z])")
 
 
 def fold(name: str) -> str:
@@ -41,6 +43,15 @@ class NameIndex(dict[str | None, int]):
             if self[name] == UNKNOWN:
                 spellings.setdefault(fold(name), name)
         return sorted(spellings.values())
+
+
+def mirror_numbers(names: Sequence[str]) -> np.ndarray:
+    """The number of each name with left and right swapped; UNKNOWN if there is no such name."""
+
+    def other_side(match: re.Match[str]) -> str:
+        return "right" if match[0].lower() == "left" else "left"
+
+    return NameIndex(names).numbers(_SIDE.sub(other_side, name) for name in names)
 
 
 @dataclass(frozen=True)

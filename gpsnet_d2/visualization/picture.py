@@ -1,82 +1,118 @@
-"""A photograph with its labelled boxes and arrows, beside the list of its triplets."""
+"""A photograph with its labelled boxes and arrows, beside its graph."""
 
-from functools import cache
-from pathlib import Path
+from collections import Counter
+from itertools import cycle
 
-import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from gpsnet_d2.structures.scene_graph import SceneGraph
+from gpsnet_d2.visualization.canvas import COLOURS, Canvas, tag_size
+from gpsnet_d2.visualization.highlights import highlights
+from gpsnet_d2.visualization.placement import place
 
-LONG_SIDE = 900
-LINE_HEIGHT = 24
-_COLOURS = (
-    *("#d62728", "#1f77b4", "#2ca02c", "#9467bd", "#e6710a"),
-    *("#0e9aa7", "#c2489b", "#8c564b", "#7d7f12", "#555555"),
-)
-
-
-@cache
-def _font() -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 15)
+LONG_SIDE = 800
+PADDING = 28
+MAX_TRUE_TRIPLETS = 30
+GREY, PALE = "#59616b", "#eef0f3"
 
 
-def _tag(
-    draw: ImageDraw.ImageDraw, corner: np.ndarray, text: str, colour: str, limit: np.ndarray
-) -> None:
-    size = np.array([_font().getlength(text) + 8, LINE_HEIGHT - 4])
-    corner = np.minimum(corner, limit - size).clip(min=0)
-    draw.rounded_rectangle([*corner, *(corner + size)], 3, fill=colour)
-    draw.text((corner[0] + 4, corner[1] + 1), text, "white", _font())
+def node_names(graph: SceneGraph, rows: list[int]) -> dict[int, str]:
+    """The labels of `rows`, numbered from left to right where one occurs twice."""
+    totals, names = Counter(graph.labels[row] for row in rows), {}
+    seen: Counter[str | None] = Counter()
+    for row in sorted(rows, key=lambda row: graph.boxes[row, 0]):
+        seen[label := graph.labels[row]] += 1
+        names[row] = f"{label or '?'} {seen[label]}" if totals[label] > 1 else label or "?"
+    return names
 
 
-def _arrow(draw: ImageDraw.ImageDraw, start: np.ndarray, end: np.ndarray, colour: str) -> None:
-    if (length := np.linalg.norm(end - start)) < 1:
-        return
-    along = (end - start) / length
-    across = np.array([-along[1], along[0]])
-    start, end = start + 4 * across, end + 4 * across  # so that opposite arrows do not coincide
-    base = end - 16 * along
-    for fill, width in (("white", 5), (colour, 3)):
-        draw.line([*start, *base], fill, width)
-    draw.polygon([*end, *(base + 7 * across), *(base - 7 * across)], colour, "white")
+def draw_graph(photograph: np.ndarray, graph: SceneGraph) -> Image.Image:
+    """Draw a prediction's highlights, or a true graph, on an (H, W, 3) RGB photograph.
 
-
-def draw_graph(photograph: np.ndarray, graph: SceneGraph, max_triplets: int = 30) -> Image.Image:
-    """Draw the first `max_triplets` relations on an (H, W, 3) RGB photograph.
-
-    Of a prediction, only the objects in those relations are drawn.
+    The photograph may be a reduced copy, if the graph states its size.
     """
-    scale = LONG_SIDE / max(photograph.shape[:2])
-    size = np.maximum(np.array(photograph.shape[1::-1]) * scale, 1).round().astype(int)
-    pairs = graph.pairs[:max_triplets]
-    shown = range(len(graph.boxes)) if graph.object_scores is None else np.unique(pairs).tolist()
-    names = {row: f"{graph.labels[row]} {number}" for number, row in enumerate(shown, 1)}
-    colours = {row: _COLOURS[number % len(_COLOURS)] for number, row in enumerate(shown)}
-    lines = [
-        [(names[s], colours[s]), (f"  {predicate}  ", "black"), (names[o], colours[o])]
-        for (s, o), predicate in zip(pairs.tolist(), graph.predicates, strict=False)
-    ]
-    if hidden := len(graph.pairs) - len(pairs):
-        lines.append([(f"and {hidden} more", "grey")])
-    list_width = max((sum(_font().getlength(t) for t, _ in line) for line in lines), default=0)
-    height = max(size[1], LINE_HEIGHT * (len(lines) + 1))
-    picture = Image.new("RGB", (size[0] + min(int(list_width), LONG_SIDE) + 32, height), "white")
-    picture.paste(Image.fromarray(photograph).resize((size[0], size[1])))
+    is_truth = graph.relation_scores is None and graph.object_scores is None
+    shown = highlights(graph, MAX_TRUE_TRIPLETS) if is_truth else highlights(graph)
+    related = list(dict.fromkeys(shown.pairs.flatten().tolist()))
+    rows = list(dict.fromkeys([*related, *range(len(graph.boxes) * is_truth)]))
+    names, colours = node_names(graph, rows), dict(zip(rows, cycle(COLOURS), strict=False))
 
-    draw = ImageDraw.Draw(picture)
+    # In the diagram a predicate is a node too, between its subject and its object.
+    tags = [(names[row], colours[row], "white") for row in related]
+    tags += [(predicate, PALE, "black") for predicate in shown.predicates]
+    edges = []
+    for number, (subject, object_) in enumerate(shown.pairs.tolist(), len(related)):
+        edges += [(related.index(subject), number), (number, related.index(object_))]
+    tags = tags or [("no relations" if is_truth else "no confident relations", "white", GREY)]
+    sizes = np.array([tag_size(text) for text, _, _ in tags])
+    centres = place(sizes, edges) if edges else sizes / 2
+    extent = (centres + sizes / 2).max(axis=0)
+
+    original = np.array([graph.width or photograph.shape[1], graph.height or photograph.shape[0]])
+    scale = LONG_SIDE / original.max()
+    size = np.maximum(original * scale, 1).round()
+    height = max(size[1], extent[1] + 2 * PADDING)
+    canvas = Canvas(np.array([size[0] + extent[0] + 2 * PADDING, height]))
+    canvas.paste(photograph, size)
     boxes = (graph.boxes * scale).clip(0, np.tile(size - 1, 2))
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-    for row in shown:
-        draw.rectangle(boxes[row].tolist(), outline=colours[row], width=3)
-    for subject, object_ in dict.fromkeys(map(tuple, pairs.tolist())):
-        _arrow(draw, centres[subject], centres[object_], colours[subject])
-    for row in shown:
-        _tag(draw, boxes[row, :2], names[row], colours[row], size)
-    for number, line in enumerate(lines):
-        x = size[0] + 16.0
-        for text, colour in line:
-            draw.text((x, 12 + number * LINE_HEIGHT), text, colour, _font())
-            x += _font().getlength(text)
-    return picture
+    _annotate(canvas, size, boxes, shown.pairs, names, colours)
+
+    centres += [size[0] + PADDING, (height - extent[1]) / 2]
+    for start, end in edges:
+        tip = _border(centres[end], sizes[end] + 4, centres[start])
+        canvas.arrow(centres[start], tip, GREY, head=end < len(related))
+    for centre, tag in zip(centres, tags, strict=True):
+        canvas.tag(centre, *tag)
+    if is_truth and (hidden := len(graph.pairs) - len(shown.pairs)):
+        corner = np.array([size[0] + PADDING + extent[0] / 2, height - PADDING / 2])
+        canvas.tag(corner, f"and {hidden} more", "white", GREY)
+    return canvas.finished()
+
+
+def _annotate(
+    canvas: Canvas,
+    size: np.ndarray,
+    boxes: np.ndarray,
+    pairs: np.ndarray,
+    names: dict[int, str],
+    colours: dict[int, str],
+) -> None:
+    """Boxes, their tags, and arrows from tag to tag: nested boxes often share a centre."""
+    tags: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    for row in sorted(names, key=lambda row: (boxes[row, 2:] - boxes[row, :2]).prod()):
+        canvas.box(boxes[row], colours[row])
+        own = tag_size(names[row])
+        tags[row] = _free_spot(boxes[row], own, size, list(tags.values())), own
+    for subject, object_ in pairs.tolist():
+        start = tags[subject][0]
+        canvas.arrow(
+            start, _border(tags[object_][0], tags[object_][1] + 4, start), colours[subject]
+        )
+    for row, (centre, _) in tags.items():
+        canvas.tag(centre, names[row], colours[row])
+
+
+def _free_spot(
+    box: np.ndarray, own: np.ndarray, size: np.ndarray, taken: list[tuple[np.ndarray, np.ndarray]]
+) -> np.ndarray:
+    """The centre of a tag on the edge of its box, as clear of the `taken` ones as can be."""
+    (x1, y1, x2, y2), (half_width, half_height) = box, own / 2
+    outside, inside = (y1 - half_height, y2 + half_height), (y1 + half_height, y2 - half_height)
+    is_roomy = (box[2:] - box[:2] > 2 * own + 40).all()
+    heights = inside if is_roomy else (*outside, (y1 + y2) / 2)
+    across = ((x1 + x2) / 2, x1 + half_width, x2 - half_width)
+    spots = np.array([(x, y) for y in heights for x in across])
+    spots = np.maximum(np.minimum(spots, size - own / 2), own / 2)
+    covered = np.zeros(len(spots))
+    for centre, other in taken:
+        for room, weight in ((0, 20), (36, 1)):  # room for an arrow, where there is any
+            depth = ((own + other) / 2 + room - abs(spots - centre)).clip(min=0)
+            covered += weight * depth.prod(axis=1)
+    return spots[covered.argmin()]
+
+
+def _border(centre: np.ndarray, size: np.ndarray, towards: np.ndarray) -> np.ndarray:
+    """Where the line from a rectangle's centre to the point `towards` leaves it."""
+    offset = towards - centre
+    return centre + offset / max((2 * abs(offset) / size).max(), 1)

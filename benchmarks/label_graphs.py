@@ -1,0 +1,136 @@
+"""Every kind of label-graph inference on CIFAR-100 and AwA, each tuned in the same way.
+
+Settings are chosen on folds of the training part. Then each model trains on all of it, with
+each seed, and is tested. Needs $DETECTRON2_DATASETS/label_graphs.
+"""
+
+import argparse
+import logging
+import tempfile
+from collections import defaultdict
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.data import DatasetCatalog
+from detectron2.modeling import build_model
+from detectron2.utils.env import seed_all_rng
+
+from benchmarks.timing import print_table
+from gpsnet_d2 import LabelGraphTrainer, configure_for_data, model_zoo
+from gpsnet_d2.config import apply_overrides
+from gpsnet_d2.data.labels.sources import LabelCatalogEntry, to_dicts
+from gpsnet_d2.engine.label_trainer import with_features
+from gpsnet_d2.evaluation.labels import layer_measures
+from gpsnet_d2.structures.labelled_images import LabelledImages
+
+KEY = "MODEL.LABEL_GRAPH"
+MODELS = {
+    "logistic": {f"{KEY}.INFERENCE": "logistic"},
+    "top-down": {f"{KEY}.INFERENCE": "top_down"},
+    "BINN": {f"{KEY}.INFERENCE": "binn"},
+    "SINN as published": {f"{KEY}.RESIDUAL": False},
+    "residual SINN": {},
+}
+# One key at a time takes its best value, starting from the config's.
+CHOICES = {
+    "SOLVER.BASE_LR": lambda cfg: [cfg.SOLVER.BASE_LR * factor for factor in (1 / 3, 3)],
+    "SOLVER.WEIGHT_DECAY": lambda cfg: [cfg.SOLVER.WEIGHT_DECAY * factor for factor in (1 / 3, 3)],
+    f"{KEY}.DROPOUT": lambda cfg: sorted({0.0, 0.3, 0.5} - {cfg.MODEL.LABEL_GRAPH.DROPOUT}),
+    "SOLVER.MAX_ITER": lambda cfg: [cfg.SOLVER.MAX_ITER // 2, cfg.SOLVER.MAX_ITER * 2],
+    f"{KEY}.DIRECT_LOSS": lambda cfg: [0.0],
+}
+# AwA's fifths are too small for one of them to tell settings apart.
+FOLDS = {"cifar100": 1, "awa": 3}
+_numbers = count()
+
+
+class QuietTrainer(LabelGraphTrainer):
+    def build_writers(self) -> list[Any]:
+        return []
+
+
+def features_of(name: str) -> list[LabelledImages]:
+    cfg = model_zoo.get_config(f"label_graph/{name}")
+    configure_for_data(cfg)
+    parts = [DatasetCatalog[f"{name}_{split}"].load() for split in ("train", "test")]
+    return [with_features(cfg, build_model(cfg), part) for part in parts]
+
+
+def measure(
+    name: str, settings: dict[str, Any], train: LabelledImages, test: LabelledImages, seed: int
+) -> dict[str, float]:
+    """Each layer's mAP, and the second layer's when the first is given."""
+    cfg = model_zoo.get_config(f"label_graph/{name}")
+    apply_overrides(cfg, [word for pair in settings.items() for word in pair])
+    cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (f"part {next(_numbers)}",), ()
+    DatasetCatalog.register(cfg.DATASETS.TRAIN[0], LabelCatalogEntry(lambda: train))
+    configure_for_data(cfg)
+    seed_all_rng(seed)
+    with tempfile.TemporaryDirectory() as cfg.OUTPUT_DIR:
+        (trainer := QuietTrainer(cfg)).train()
+    DatasetCatalog.remove(cfg.DATASETS.TRAIN[0])
+
+    (first, second), size = test.graph.layers, test.graph.sizes[0]
+    inputs, is_first = to_dicts(test), np.arange(test.labels.shape[1]) < size
+    with torch.no_grad():
+        free, given = (
+            torch.stack([out["label_logits"] for out in trainer.model.eval()(batch)]).cpu().numpy()
+            for batch in (
+                inputs,
+                [x | {"given": np.where(is_first, x["labels"], -1)} for x in inputs],
+            )
+        )
+    if cfg.MODEL.LABEL_GRAPH.INFERENCE == "logistic":  # all that it can do is mask
+        given[:, size:][test.labels[:, :size] @ (test.graph.between[0] > 0) == 0] = -np.inf
+    columns = {first: (free, is_first), second: (free, ~is_first)}
+    columns[f"{second}, {first} given"] = given, ~is_first
+    return {
+        column: layer_measures(scores[:, own], test.labels[:, own])["mAP"]
+        for column, (scores, own) in columns.items()
+    }
+
+
+def tune(name: str, model: str, train: LabelledImages) -> tuple[dict[str, Any], float]:
+    def validate(settings: dict[str, Any]) -> float:
+        held_out = [np.arange(len(train)) % 5 == fold for fold in range(FOLDS[name])]
+        figures = [measure(name, settings, train[~rows], train[rows], 0) for rows in held_out]
+        return float(np.mean([list(own.values())[:2] for own in figures]))
+
+    cfg, best = model_zoo.get_config(f"label_graph/{name}"), dict(MODELS[model])
+    best_figure = validate(best)
+    for key, values in CHOICES.items():
+        for trial in [best | {key: value} for value in values(cfg)]:
+            if (figure := validate(trial)) > best_figure:
+                best, best_figure = trial, figure
+    return best, best_figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("datasets", nargs="*", default=list(FOLDS))
+    parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
+    parser.add_argument("--seeds", type=int, default=3)
+    args = parser.parse_args()
+    logging.disable(logging.WARNING)
+    for name in args.datasets:
+        (train, test), rows = features_of(name), []
+        for model in args.models:
+            settings, validated = tune(name, model, train)
+            figures = defaultdict(list)
+            for seed in range(args.seeds):
+                for column, value in measure(name, settings, train, test, seed).items():
+                    figures[column].append(value)
+            cells = {key: f"{np.mean(own):.1f} ± {np.std(own):.1f}" for key, own in figures.items()}
+            changed = [f"{k.split('.')[-1]} {v:.4g}" for k, v in settings.items() if k in CHOICES]
+            rows.append(
+                {"model": model, "validation": f"{validated:.1f}"}
+                | cells
+                | {"settings that differ from the config": ", ".join(changed)}
+            )
+        print_table(f"mAP per class on {name}, {args.seeds} seeds", rows)
+
+
+if __name__ == "__main__":
+    main()

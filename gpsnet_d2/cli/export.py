@@ -1,0 +1,48 @@
+"""`gpsnet export`."""
+
+import argparse
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from gpsnet_d2.data.inputs import pixels_of
+from gpsnet_d2.errors import PhotographError, one_of
+from gpsnet_d2.files import refuse_to_replace, replacing
+from gpsnet_d2.structures.graph_file import read_graphs
+from gpsnet_d2.structures.scene_graph import SceneGraph
+from gpsnet_d2.visualization.highlights import highlights
+from gpsnet_d2.visualization.report import LONG_SIDE, write_report
+
+
+def run(args: argparse.Namespace) -> int:
+    kind = one_of("the output's suffix", args.output.suffix.lower(), (".csv", ".dot", ".html"))
+    refuse_to_replace(args.output, args.overwrite)
+    graphs = read_graphs(args.graphs)
+    graphs = map(highlights, graphs) if args.confident else graphs
+    if kind == ".html":
+        return int(export_report(graphs, args.output) > 0)
+    with replacing(args.output) as file:
+        if kind == ".csv":  # the BOM tells Excel that this is UTF-8
+            file.write(SceneGraph("", "", [], [], [], []).to_csv().encode("utf-8-sig"))
+        for graph in graphs:
+            file.write((graph.to_csv(header=False) if kind == ".csv" else graph.to_dot()).encode())
+    return 0
+
+
+def export_report(graphs: Iterable[SceneGraph], path: Path) -> int:
+    """Returns how many photographs could not be read. They are named, and left out."""
+    failures = 0
+
+    def readable() -> Iterator[tuple[SceneGraph, np.ndarray]]:
+        nonlocal failures
+        for graph in graphs:
+            try:
+                yield graph, pixels_of(graph, LONG_SIDE // 2)
+            except PhotographError as error:
+                print(f"error: {graph.place}: {error}", file=sys.stderr)
+                failures += 1
+
+    write_report(path, readable())
+    return failures
