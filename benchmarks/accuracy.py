@@ -1,7 +1,9 @@
 """Tables of accuracy on VRD, as the mean and standard deviation over seeds.
 
 `ablations` are the paper's, on configs/vrd/cpu_DINOv2_S.yaml. `families` trains the R50-FPN configs
-alike, at a size that a CPU can afford, and evaluates each in both precisions.
+alike, at a size that a CPU can afford, and evaluates each in both precisions. `concepts` trains the
+starter's relation stage with and without inference over the hierarchies; give it the starter's
+detector with `--opts MODEL.WEIGHTS output/starter/detector/model_final.pth`.
 
 Finished runs in the output folder are not repeated.
 """
@@ -58,11 +60,19 @@ SMALL_FAMILY_RUN = {
     "SOLVER.WARMUP_ITERS": 50,
     "SOLVER.MAX_ITER": 433,  # 4 epochs in batches of 6
 }
+HIERARCHIES = {
+    f"MODEL.LABEL_GRAPH.{key}": f"vrd_{key.lower()}" for key in ("OBJECTS", "PREDICATES")
+}
 
 Job = tuple[str, str, dict[str, Any]]
 
 
 def jobs_of(table: str) -> list[Job]:
+    if table == "concepts":
+        return [
+            (name, "starter", HIERARCHIES | {"MODEL.LABEL_GRAPH.INFERENCE": inference})
+            for name, inference in (("no inference", "logistic"), ("SINN", "sinn"))
+        ]
     if table == "families":
         return [(name, f"vrd/{name}_R_50_FPN", SMALL_FAMILY_RUN) for name in ("paper", "fast")]
     return [
@@ -99,6 +109,10 @@ def run(args: argparse.Namespace, job: Job, seed: int) -> dict[str, Any]:
     if args.table == "families":
         cfg.merge_from_list(["MODEL.WEIGHTS", str(weights), "MODEL.PRECISION", "fp32"])
         results[f"{name}, tested in fp32"] = evaluate(cfg)
+    if args.table == "concepts":
+        for layer in ("kind", "domain"):
+            cfg.merge_from_list(["MODEL.WEIGHTS", str(weights), "TEST.GIVEN_LAYERS", [layer]])
+            results[f"{name}, {layer} given"] = evaluate(cfg)
     weights.unlink()
     saved.write_text(json.dumps(results))
     return results
@@ -106,7 +120,7 @@ def run(args: argparse.Namespace, job: Job, seed: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=("ablations", "families"))
+    parser.add_argument("table", choices=("ablations", "families", "concepts"))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=2, help="runs at once, of one thread each")
     parser.add_argument("--device")

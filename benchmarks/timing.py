@@ -31,11 +31,10 @@ def median_seconds(
     return {name: statistics.median(own[2:]) for name, own in times.items()}
 
 
-def memory_mb(field: str) -> float:
-    """This process's VmRSS or VmHWM, its peak."""
-    match = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    assert match
-    return int(match[1]) * 1024 / 1e6
+def memory_mb(field: str, process: int | str = "self") -> float:
+    """A process's VmRSS or VmHWM, its peak. 0 once it has ended."""
+    match = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+    return int(match[1]) * 1024 / 1e6 if match else 0
 
 
 def print_table(title: str, rows: Sequence[dict[str, Any]]) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from detectron2.config import CfgNode, get_cfg
 
 from gpsnet_d2.errors import GPSNetError
@@ -59,6 +58,10 @@ def add_gpsnet_config(cfg: CfgNode) -> None:
     model.NECK.DILATIONS = [1, 2]
     model.NECK.DROPOUT = 0.0
 
+    # A map whose mean over each box joins the box head's features, such as the neck's "trunk".
+    model.ROI_BOX_HEAD.MEAN_OF = ""
+    # With it, the dropout of the box head's own features, which overfit sooner.
+    model.ROI_BOX_HEAD.DROPOUT = 0.0
     # For UniformRPN: each object takes this many anchors, and as many predicted boxes.
     model.RPN.UNIFORM_MATCHES = 4
 
@@ -179,7 +182,7 @@ def load_config(path: str | Path | None, overrides: Sequence[Any] = ()) -> CfgNo
     try:
         if path:
             cfg.merge_from_file(str(path), allow_unsafe=False)
-    except (AssertionError, KeyError, OSError, ValueError, yaml.YAMLError) as error:
+    except Exception as error:  # yacs has no kind of its own
         raise GPSNetError(f"{path}: {error}") from None
     apply_overrides(cfg, overrides)
     return cfg

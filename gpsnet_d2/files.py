@@ -18,9 +18,10 @@ import msgspec
 from gpsnet_d2.errors import GPSNetError
 
 T = TypeVar("T")
-# All that the arrays in Detectron2's model zoo need.
+# All that the weights and proposals of Detectron2's model zoo need.
 _PICKLE_NAMES = {
     ("collections", "OrderedDict"),
+    ("detectron2.structures.boxes", "BoxMode"),
     ("_codecs", "encode"),
     ("numpy", "dtype"),
     ("numpy", "ndarray"),

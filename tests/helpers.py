@@ -9,17 +9,21 @@ import torch
 from detectron2.data import DatasetCatalog
 from detectron2.modeling import build_model
 from detectron2.utils.events import EventStorage
+from matplotlib.cbook import get_sample_data
 
-from gpsnet_d2 import SceneGraph, SceneGraphMapper, configure_for_data, model_zoo
+from gpsnet_d2 import LabelGraph, SceneGraph, SceneGraphMapper, configure_for_data, model_zoo
 from gpsnet_d2.cli.main import main
 from gpsnet_d2.engine import runs
 from gpsnet_d2.engine.hooks import fill_prior
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = Path(__file__).parent / "reference"
+PHOTOGRAPH = get_sample_data("grace_hopper.jpg", asfileobj=False)
 HEAD = "MODEL.RELATION_HEAD"
+GPSNET = ["-c", "import sys; from gpsnet_d2.cli.main import main; sys.exit(main())"]
 SMALL_RUN = {
     "DATASETS.TRAIN": ("small_train",),
+    "DATASETS.LAYOUTS": (),
     "DATASETS.TEST": (),
     "DATALOADER.NUM_WORKERS": 0,
     "SOLVER.MAX_ITER": 2,
@@ -64,18 +68,27 @@ def training_step(model, cfg, records=None):
     return losses
 
 
-def run_script(*command, **environment):
+def start_script(*command, **environment):
     """`train_net.py ...` or `gpsnet ...` in a process of its own."""
-    program = [ROOT / command[0]]
-    if command[0] == "gpsnet":
-        program = ["-c", "import sys; from gpsnet_d2.cli.main import main; sys.exit(main())"]
-    return subprocess.run(
+    program = GPSNET if command[0] == "gpsnet" else [ROOT / command[0]]
+    return subprocess.Popen(
         [sys.executable, *map(str, [*program, *command[1:]])],
         env=os.environ | {key: str(value) for key, value in environment.items()},
         cwd=ROOT,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
     )
+
+
+def run_script(*command, **environment):
+    process = start_script(*command, **environment)
+    output, errors = process.communicate()
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+
+def last_metrics(folder):
+    return json.loads((folder / "metrics.json").read_text().splitlines()[-1])
 
 
 def gpsnet(capsys, *arguments):
@@ -123,3 +136,17 @@ def content(graph):
         graph.pairs.tolist(),
         list(graph.predicates),
     )
+
+
+def random_label_graph(rng, layers=None):
+    sizes = rng.integers(2, 7, layers or rng.integers(1, 5))
+    graph = LabelGraph(
+        {f"t{t}": [f"é {t}.{n}" for n in range(size)] for t, size in enumerate(sizes)}
+    )
+    choices = [-1, 1] if rng.random() < 0.3 else [-1, 0, 1]
+    for signs in graph.between:
+        signs[:] = rng.choice(choices, signs.shape)
+    for signs in graph.within:
+        upper = np.triu(rng.choice(choices, signs.shape), 1) * (rng.random() < 0.8)
+        signs[:] = upper + upper.T
+    return graph

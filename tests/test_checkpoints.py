@@ -3,13 +3,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 
-from gpsnet_d2 import GPSNetError, SceneGraphPredictor, config_from_checkpoint, read_graphs
+from gpsnet_d2 import (
+    GPSNetError,
+    SceneGraphPredictor,
+    SceneGraphTrainer,
+    config_from_checkpoint,
+    read_graphs,
+)
 from gpsnet_d2.config import load_config
 from gpsnet_d2.data.shapes import VOCABULARY
 from gpsnet_d2.engine.checkpoint import SceneGraphCheckpointer
-from tests.helpers import ROOT, shapes_config
+from tests.helpers import ROOT, shapes_config, train
 
 
 def edited(source, target, **changes):
@@ -52,6 +59,42 @@ def test_reordered_classes_are_refused_unless_fine_tuning(barely_trained, tmp_pa
         shapes_config(settings={"MODEL.WEIGHTS": weights})
     cfg = shapes_config(settings={"MODEL.WEIGHTS": weights, "MODEL.FINE_TUNE": True})
     assert tuple(cfg.MODEL.OBJECT_NAMES) == VOCABULARY.objects
+
+
+def test_fine_tuning_keeps_what_shared_names_have_learnt(barely_trained, tmp_path):
+    objects = ("square", "blob", "circle", "other")
+    weights = edited(barely_trained, tmp_path / "a.pth", objects=objects)
+    settings = {"MODEL.WEIGHTS": weights, "MODEL.FINE_TUNE": True}
+    trainer = SceneGraphTrainer(shapes_config(tmp_path, settings))
+    trainer.resume_or_load(resume=False)
+    old, new = torch.load(weights)["model"], trainer.model.state_dict()
+    rows = [VOCABULARY.objects.index("square"), VOCABULARY.objects.index("circle"), 4]
+    for key, arrange in (
+        ("box_predictor.cls_score.weight", lambda weight: weight),
+        ("box_predictor.bbox_pred.bias", lambda bias: torch.cat([bias, bias[:4] * 0]).view(5, 4)),
+        ("relation_head.from_classes.weight", lambda weight: weight.T),
+    ):
+        before, after = (arrange(own[f"roi_heads.{key}"]) for own in (old, new))
+        assert torch.equal(after[rows], before[[0, 2, 4]])
+    frozen = SceneGraphTrainer(shapes_config(tmp_path, settings | {"MODEL.FREEZE": "detector"}))
+    with pytest.raises(GPSNetError, match="would freeze untrained weights"):
+        frozen.resume_or_load(resume=False)
+
+
+def test_a_frozen_backbone_can_be_left_out_for_its_checksum(tmp_path, shapes):
+    for name in ("backbone", "other"):
+        torch.save(timm.create_model("resnet10t").state_dict(), tmp_path / f"{name}.pth")
+    settings = {"MODEL.TIMM.SAVE_WEIGHTS": False, "MODEL.TIMM.TRAIN_NORM": False}
+    settings |= {"MODEL.TIMM.WEIGHTS": str(tmp_path / "backbone.pth")}
+    train(shapes_config(tmp_path, settings | {"MODEL.BACKBONE.FREEZE_AT": 5}))
+    weights = tmp_path / "model_final.pth"
+    assert [key for key in torch.load(weights)["model"] if "bottom_up" in key] == [
+        "backbone.bottom_up.checksum"
+    ]
+    predictor = SceneGraphPredictor(weights, ["MODEL.TIMM.WEIGHTS", str(tmp_path / "backbone.pth")])
+    assert len(predictor(shapes / "images/test_0000.jpg").pairs)
+    with pytest.raises(GPSNetError, match="trained on other weights"):
+        SceneGraphPredictor(weights, ["MODEL.TIMM.WEIGHTS", str(tmp_path / "other.pth")])
 
 
 class Toucher:

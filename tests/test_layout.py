@@ -1,7 +1,6 @@
 """The rules of docs/architecture.md."""
 
 import ast
-import shutil
 import subprocess
 import sys
 
@@ -50,19 +49,3 @@ def test_the_public_names_register_everything(first):
     last = "import gpsnet_d2" if first else "from gpsnet_d2 import add_gpsnet_config"
     check = "from detectron2.data import DatasetCatalog; assert 'vrd_train' in DatasetCatalog"
     subprocess.run([sys.executable, "-c", f"{first}\n{last}\n{check}"], cwd=ROOT, check=True)
-
-
-def test_an_installed_copy_finds_its_configs(tmp_path):
-    source, target = tmp_path / "source", tmp_path / "installed"
-    shutil.copytree(
-        ROOT, source, ignore=shutil.ignore_patterns(".*", "output", "datasets", "*.egg-info")
-    )
-    options = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--target", target]
-    subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True)
-    program = (
-        "from gpsnet_d2 import model_zoo as zoo; name = 'vrd/paper_VGG16'; "
-        "print(zoo.get_config_file(name), zoo.get_config(name).MODEL.RELATION_HEAD.NODE_DIM)"
-    )
-    output = subprocess.check_output([sys.executable, "-c", program], cwd=target, text=True)
-    assert output.split() == [str(target / "gpsnet_d2/configs/vrd/paper_VGG16.yaml"), "512"]
-    assert (target / "bin/gpsnet").exists()

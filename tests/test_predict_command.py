@@ -1,11 +1,15 @@
 import shutil
+from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 from PIL import Image
 
 from gpsnet_d2 import read_graphs
+from gpsnet_d2.data.inputs import pixels_of
 from gpsnet_d2.structures.scene_graph import Cut
-from tests.helpers import gpsnet, score, write_lines
+from tests.helpers import content, gpsnet, run_script, score, write_lines
 
 
 @pytest.fixture
@@ -80,3 +84,84 @@ def test_another_detectors_boxes(predict, shapes, tmp_path):
 )
 def test_a_bad_setting(predict, shapes, setting, message):
     assert message in predict(shapes, "--set", *setting)[1]
+
+
+def test_every_kind_of_photograph_gives_the_plain_ones_graph(capsys, trained, shapes, tmp_path):
+    plain, exif = Image.open(shapes / "images/test_0000.jpg"), Image.Exif()
+    exif[274] = 8
+    grey = plain.convert("L")
+    for name, image, options in (
+        ("plain.png", plain, {}),
+        ("plain_cmyk.tif", plain.convert("CMYK"), {}),
+        ("plain_rgba.PNG", plain.convert("RGBA"), {}),
+        ("plain_rotated.png", plain.rotate(-90, expand=True), {"exif": exif}),
+        ("grey.png", grey, {}),
+        ("grey_16.png", Image.fromarray(np.array(grey, np.uint16) * 257), {}),
+        ("grey_12.tiff", Image.fromarray(np.array(grey, np.uint16) * 16), {}),
+        ("grey_float.tif", Image.fromarray((np.array(grey, np.float32) + 0.5) / 256), {}),
+        ("grey_palette.gif", grey.convert("P"), {}),
+    ):
+        image.save(tmp_path / name, **options)
+    for output in ("first", "second"):  # which must pass over the first one's pictures
+        options = ("--weights", trained, "--output", tmp_path / output)
+        assert gpsnet(capsys, "predict", tmp_path, *options)[0] == 0
+    graphs = {Path(g.file_name).stem: g for g in read_graphs(tmp_path / "second/graphs.jsonl")}
+    assert len(graphs) == 9
+    for name, graph in graphs.items():
+        assert content(graph) == content(graphs[name.split("_")[0]]), name
+    assert content(graphs["grey"]) != content(graphs["plain"])
+
+
+@pytest.fixture
+def video(tmp_path):
+    """2.5 seconds at 10 frames each, whose brightness counts the frames."""
+    path = tmp_path / "clip é.AVI"
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), 10, (96, 64))
+    for number in range(25):
+        writer.write(np.full((64, 96, 3), 10 * number, np.uint8))
+    writer.release()
+    return path
+
+
+def test_a_video(predict, video, tmp_path):
+    results = tmp_path / "out/graphs.jsonl"
+    assert predict(video)[0] == 0
+    graphs = list(read_graphs(results))
+    assert [(g.frame, g.time, g.width) for g in graphs] == [(0, 0, 96), (10, 1, 96), (20, 2, 96)]
+    assert [round(pixels_of(graph).mean() / 10) for graph in graphs[::-1]] == [20, 10, 0]
+    whole = results.read_bytes()
+    results.write_bytes(whole[: len(whole) // 2])
+    assert predict(video, "--resume")[0] == 0
+    assert results.read_bytes() == whole
+
+    assert predict(video, "--every", 0, "--no-pictures", "--overwrite")[0] == 0
+    assert [graph.frame for graph in read_graphs(results)] == list(range(25))
+    assert not [*results.parent.glob("*/*.jpg"), *results.parent.glob("*.html")]
+
+
+def test_broken_videos_are_named(predict, video, tmp_path):
+    whole = video.read_bytes()
+    video.write_bytes(whole[: whole.index(b"movi") + (len(whole) - whole.index(b"movi")) // 3])
+    (tmp_path / "text.mp4").write_text("not a video")
+    status, errors = predict(tmp_path)
+    assert status == 1
+    assert "clip é.AVI is damaged: it ends at" in errors
+    assert "text.mp4 is unreadable" in errors
+    assert next(read_graphs(tmp_path / "out/graphs.jsonl")).frame == 0
+
+
+def test_two_processes_give_what_one_gives(barely_trained, shapes, video, tmp_path):
+    (tmp_path / "broken.jpg").write_text("not a photograph")
+    inputs = (*sorted(shapes.glob("images/test_*")), tmp_path / "broken.jpg", video)
+    for count in ("1", "2"):
+        options = ("--weights", barely_trained, "--output", tmp_path / count, "--processes", count)
+        process = run_script("gpsnet", "predict", *inputs, *options, OMP_NUM_THREADS=1)
+        assert process.returncode == 1
+        assert "holds 11 of 12" in process.stderr
+    files = [{p.name: p.read_bytes() for p in (tmp_path / n).rglob("*.*")} for n in ("1", "2")]
+    assert files[0] == files[1]
+
+
+def test_results_cannot_replace_their_own_input(predict, shapes, tmp_path):
+    assert predict(shapes / "images/test_0000.jpg")[0] == 0
+    assert "both the input" in predict("--boxes", tmp_path / "out/graphs.jsonl", "--overwrite")[1]

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 import torch
@@ -49,6 +51,53 @@ def test_both_predictors_agree(trained, predictor, truth, image):
     for graph in (predictor(image), predictor(truth.path)):
         assert graph.pairs.tolist() == relations.pairs.tolist()
         np.testing.assert_allclose(graph.relation_scores, relations.scores, rtol=1e-5)
+
+
+def test_a_batch_gives_what_each_image_gives_alone(trained, truth, image):
+    predictor = SceneGraphPredictor(trained, ["MODEL.PRECISION", "fp32"])
+    predictor.batch_size = 3
+    images = [truth.path, image, Image.open(truth.path), image[:, :100], image[::-1], image]
+    boxes = [None] * 5 + [torch.tensor(truth.boxes)]
+    for graph, *arguments in zip(predictor(images, boxes), images, boxes, strict=True):
+        alone = predictor(*arguments)
+        assert graph.triplets()[:3] == alone.triplets()[:3]
+        np.testing.assert_allclose(graph.relation_scores[:3], alone.relation_scores[:3], atol=1e-4)
+    assert predictor([]) == []
+
+
+def test_a_folder_streams(predictor, shapes):
+    graphs = predictor.stream(shapes / "images")
+    assert [next(graphs).file_name[-13:] for _ in range(2)] == ["test_0000.jpg", "test_0001.jpg"]
+
+
+def test_features_are_what_the_classifiers_read(trained, predictor, truth):
+    assert predictor(truth.path).node_features is None
+    settings = ["MODEL.PRECISION", "fp32"]
+    describing = SceneGraphPredictor(trained, settings, features=True)
+    head, read = describing.model.roi_heads.relation_head, {}
+    for name, layer in (("nodes", head.object_head), ("edges", head.predicate_head.classifier)):
+        layer.register_forward_pre_hook(lambda _, inputs, name=name: read.update({name: inputs[0]}))
+    graph = describing(truth.path, truth.boxes)
+    np.testing.assert_array_equal(graph.node_features, read["nodes"])
+    distances = torch.cdist(torch.from_numpy(graph.edge_features), read["edges"], p=1)
+    assert distances.amin(dim=1).max() < 1e-2
+    assert len(distances.argmin(dim=1).unique()) == len(graph.pairs)
+    assert len(graph.highlights(3).edge_features) == 3
+
+
+def test_a_result_displays_in_a_notebook(predictor, truth, image):
+    changing = image.copy()
+    graphs = predictor(truth.path), predictor(changing)
+    changing[:] = 0
+    first, second = (np.array(Image.open(io.BytesIO(g._repr_jpeg_())), float) for g in graphs)
+    assert abs(first - second).mean() < 5
+
+
+def test_a_box_may_come_back_under_several_labels(barely_trained, image):
+    settings = ["TEST.LABELS_PER_BOX", 3, "TEST.DETECTIONS_PER_IMAGE", 30]
+    graph = SceneGraphPredictor(barely_trained, settings)(image)
+    assert len(np.unique(graph.boxes, axis=0)) < len(graph.boxes) <= 30
+    assert (graph.boxes[graph.pairs[:, 0]] != graph.boxes[graph.pairs[:, 1]]).any(axis=1).all()
 
 
 def test_a_large_rotated_photograph_gives_upright_original_pixels(predictor, truth, tmp_path):

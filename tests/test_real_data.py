@@ -6,7 +6,7 @@ import pytest
 
 from gpsnet_d2.data.photographs import read_photograph
 from gpsnet_d2.data.sources import load_dataset
-from tests.helpers import gpsnet, run_script, score
+from tests.helpers import gpsnet, last_metrics, run_script, score
 
 pytestmark = pytest.mark.data
 
@@ -78,6 +78,6 @@ def test_a_short_run_on_real_photographs(capsys, real_data, tmp_path, monkeypatc
         *("MODEL.FEATURE_CACHE.DIR", tmp_path / "cache"),
     )
     assert process.returncode == 0, process.stderr
-    logged = json.loads((tmp_path / "metrics.json").read_text().splitlines()[-1])
+    logged = last_metrics(tmp_path)
     found = score(capsys, test, tmp_path / "inference" / test / "predcls.jsonl")
     assert found["R@100"] == logged["predcls/vg/R@100"] > 20

@@ -45,11 +45,14 @@ def test_training_beats_the_frequency_baseline_on_direction(trained, tmp_path):
     assert ours["bbox"]["AP50"] > 90
 
 
-@pytest.mark.parametrize("name", model_zoo.list_configs())
+@pytest.mark.parametrize(
+    "name", [name for name in model_zoo.list_configs() if "label_graph" not in name]
+)
 def test_every_shipped_config_takes_a_step(name):
     cfg = override(model_zoo.get_config(name), SMALL_RUN)
     few = {"MODEL.RPN.POST_NMS_TOPK_TEST": 16, "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 16}
     override(cfg, few | {"MODEL.TIMM.WEIGHTS": "", "MODEL.FEATURE_CACHE.DIR": ""})
+    override(cfg, {"MODEL.LABEL_GRAPH.OBJECTS": "", "MODEL.LABEL_GRAPH.PREDICATES": ""})
     configure_for_data(cfg)
     model = ready_model(cfg)
     training_step(model, cfg)

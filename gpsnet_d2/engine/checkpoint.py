@@ -12,6 +12,7 @@ from detectron2.modeling import build_model
 from detectron2.utils.file_io import PathManager
 
 from gpsnet_d2.config import classifies, load_config
+from gpsnet_d2.engine.fine_tuning import carry_over
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.files import read_pickled_arrays, replacing
 from gpsnet_d2.structures.label_graph import INLINE, LabelGraph
@@ -141,9 +142,14 @@ def unwrapped(model: torch.nn.Module) -> Any:
 
 
 class SceneGraphCheckpointer(DetectionCheckpointer):
-    """After a load, `missing` names the weights that the file did not supply."""
+    """
+    Attributes:
+        missing: after a load, the weights that the file did not supply.
+        vocabulary: the model's. If it is set, weights for other classes are fitted to it.
+    """
 
     missing: list[str] | None = None
+    vocabulary: Vocabulary | None = None
 
     def save(self, name: str, **extras: Any) -> None:
         if not (self.save_dir and self.save_to_disk):
@@ -171,9 +177,16 @@ class SceneGraphCheckpointer(DetectionCheckpointer):
 
     def _load_model(self, checkpoint: dict[str, Any]) -> Any:
         has_head = any(".relation_head." in key for key in checkpoint["model"])
+        untrained = []
+        if self.vocabulary and (header := checkpoint.get(HEADER_KEY)):
+            old = Vocabulary(tuple(header["objects"]), tuple(header["predicates"]))
+            if old.difference(self.vocabulary):
+                fresh = self.model.state_dict()
+                untrained = carry_over(checkpoint["model"], old, fresh, self.vocabulary)
         incompatible = super()._load_model(checkpoint)
-        self.missing = list(incompatible.missing_keys)
+        self.missing = [*incompatible.missing_keys, *untrained]
         if not has_head:  # a detector is a usual start, and deserves no warning
             ours = ("roi_heads.relation_head.", "roi_heads.record.")
-            incompatible.missing_keys[:] = [key for key in self.missing if not key.startswith(ours)]
+            absent = incompatible.missing_keys
+            absent[:] = [key for key in absent if not key.startswith(ours)]
         return incompatible

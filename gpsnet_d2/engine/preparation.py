@@ -5,6 +5,7 @@ from pathlib import Path
 
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
+from detectron2.utils.file_io import PathManager
 
 from gpsnet_d2.config import classifies
 from gpsnet_d2.data.checks import check_photographs
@@ -12,6 +13,7 @@ from gpsnet_d2.data.registration import register_scene_graph_dataset
 from gpsnet_d2.engine.checkpoint import trained_config
 from gpsnet_d2.engine.label_data import configure_for_labels
 from gpsnet_d2.errors import GPSNetError
+from gpsnet_d2.files import read_pickled_arrays
 from gpsnet_d2.structures.catalog import load_registered, vocabulary_from_config
 from gpsnet_d2.structures.problems import SHOWN_ERRORS, Problems
 from gpsnet_d2.structures.vocabulary import Vocabulary
@@ -59,6 +61,11 @@ def _configure_for_graphs(cfg: CfgNode, *, training: bool) -> None:
         for name in cfg.DATASETS[split]:
             if name not in DatasetCatalog:
                 register_scene_graph_dataset(name, name, default_split=default)
+    for path in (*cfg.DATASETS.PROPOSAL_FILES_TRAIN, *cfg.DATASETS.PROPOSAL_FILES_TEST):
+        try:  # Detectron2 unpickles these
+            read_pickled_arrays(Path(PathManager.get_local_path(path)))
+        except Exception as error:
+            raise GPSNetError(f"{path} is damaged, or holds more than boxes: {error}") from None
     trained = trained_config(cfg.MODEL.WEIGHTS)
     if training or not trained:
         check_classes(cfg, trained, vocabulary := training_vocabulary(cfg))

@@ -15,12 +15,13 @@ from torch import nn
 
 from gpsnet_d2.compat import KeepsOptimizerState
 from gpsnet_d2.data.loaders import build_test_loader, build_train_loader
-from gpsnet_d2.engine.checkpoint import SceneGraphCheckpointer
+from gpsnet_d2.engine.checkpoint import SceneGraphCheckpointer, unwrapped
 from gpsnet_d2.engine.hooks import BoundedHistory, FrequencyPriorHook, KeepBest
 from gpsnet_d2.engine.loop import GuardedLoop
 from gpsnet_d2.engine.testing import evaluate_model
 from gpsnet_d2.errors import GPSNetError, one_of
 from gpsnet_d2.layers.sinn import LabelInference
+from gpsnet_d2.structures.catalog import vocabulary_from_config
 
 _FROZEN_PREFIXES = {
     "nothing": (),
@@ -48,12 +49,12 @@ class Trainer(KeepsOptimizerState, DefaultTrainer):
                 f"SOLVER.IMS_PER_BATCH {cfg.SOLVER.IMS_PER_BATCH} evenly"
             )
         model = self.build_model(cfg)
-        loader = self.prepare(model)
         optimizer = self.build_optimizer(cfg, model)
         # Protocols that give boxes leave the RPN unused.
         options = {"broadcast_buffers": False, "find_unused_parameters": True}
         on_cpu = {"device_ids": None} if model.device.type == "cpu" else {}
         model = create_ddp_model(model, **options, **on_cpu)
+        loader = self.prepare(unwrapped(model))
         self._trainer = GuardedLoop(model, loader, optimizer, amp=cfg.SOLVER.AMP.ENABLED)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.checkpointer = SceneGraphCheckpointer(
@@ -101,6 +102,8 @@ class SceneGraphTrainer(Trainer):
         return [FrequencyPriorHook(), *super().build_hooks()]
 
     def resume_or_load(self, resume: bool = True) -> None:
+        if self.cfg.MODEL.FINE_TUNE:
+            self.checkpointer.vocabulary = vocabulary_from_config(self.cfg)
         super().resume_or_load(resume)
         missing = self.checkpointer.missing
         if missing is None:

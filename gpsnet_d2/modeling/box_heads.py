@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_BOX_HEAD_REGISTRY
@@ -9,6 +10,27 @@ from detectron2.modeling.roi_heads import Res5ROIHeads
 from torch import Tensor, nn
 
 from gpsnet_d2.modeling.backbone import create_timm_model
+from gpsnet_d2.modeling.pyramid import Pyramid
+
+MEAN_SAMPLES = 6
+
+
+class BoxMean(nn.Module):
+    """Joins a map's mean over each box to the box head's features.
+
+    On little data, a linear layer on a strong trunk's own features names objects better than
+    any trained head does.
+    """
+
+    def __init__(self, name: str, stride: int, dropout: float) -> None:
+        super().__init__()
+        self.name, self.stride, self.dropout = name, stride, nn.Dropout(dropout)
+
+    def forward(self, own: Tensor, features: Pyramid, boxes: Tensor, images: Tensor) -> Tensor:
+        """(K, A) features, (K, 4) boxes and (K,) their places in the batch -> (K, A + C)."""
+        table = features.table([self.name], [self.stride])
+        mean = table.pool(boxes, images, 1, MEAN_SAMPLES).flatten(1)
+        return torch.cat([self.dropout(own), mean.to(own.dtype)], dim=1)
 
 
 @ROI_BOX_HEAD_REGISTRY.register()

@@ -44,8 +44,8 @@ class ConceptRefiner(nn.Module):
             self.inference = LabelInference(graph, kind, residual=residual)
             self.concepts = nn.Linear(feature_dim, ancestors.shape[1])
             nn.init.zeros_(self.concepts.weight)
-            # The logits start as they are.
-            self.strength = nn.Parameter(torch.zeros(()))
+            # The logits start nearly as they are.
+            self.strength = nn.Parameter(torch.tensor(0.1))
 
     def restrict(self, logits: Tensor, given: Tensor) -> Tensor:
         """(N, C + 1) logits, without the labels that are not under the (N,) `given` concepts."""

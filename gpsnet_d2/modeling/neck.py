@@ -14,11 +14,20 @@ from gpsnet_d2.modeling.backbone import TimmBackbone
 
 
 class Neck(Backbone):
-    """Narrows the map of `bottom_up`, and widens its view by dilated residual convolutions."""
+    """Narrows the map of `bottom_up`, and widens its view by dilated residual convolutions.
+
+    Beside that map, `trunk` is the last `trunk_channels` of the trunk's own.
+    """
 
     @configurable
     def __init__(
-        self, *, bottom_up: Backbone, channels: int, dilations: Sequence[int], dropout: float
+        self,
+        *,
+        bottom_up: Backbone,
+        channels: int,
+        dilations: Sequence[int],
+        dropout: float,
+        trunk_channels: int,
     ) -> None:
         super().__init__()
         if len(bottom_up.output_shape()) != 1:
@@ -28,14 +37,18 @@ class Neck(Backbone):
         self.dropout = dropout
         self.projection = nn.Linear(shape.channels, channels)
         self.blocks = nn.ModuleList(_block(channels, dilation) for dilation in dilations)
-        self._out_features = [self.name]
-        self._out_feature_channels = {self.name: channels}
-        self._out_feature_strides = {self.name: shape.stride}
+        self._out_features = [self.name, "trunk"]
+        self._out_feature_channels = {self.name: channels, "trunk": trunk_channels}
+        self._out_feature_strides = dict.fromkeys(self._out_features, shape.stride)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        trunk = TimmBackbone(cfg)
         return {
-            "bottom_up": TimmBackbone(cfg),
+            "bottom_up": trunk,
+            "trunk_channels": trunk.model.num_features
+            if trunk.patch_size
+            else trunk.model.feature_info.channels()[-1],
             "channels": cfg.MODEL.NECK.CHANNELS,
             "dilations": cfg.MODEL.NECK.DILATIONS,
             "dropout": cfg.MODEL.NECK.DROPOUT,
@@ -46,12 +59,13 @@ class Neck(Backbone):
         return self._out_feature_strides[self.name]
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        """(B, 3, H, W) -> (B, C, H / stride, W / stride), under the trunk's name for it."""
-        wide = F.dropout2d(self.bottom_up(images)[self.name], self.dropout, self.training)
+        """(B, 3, H, W) -> (B, C, H / stride, W / stride) by name."""
+        trunk = self.bottom_up(images)[self.name]
+        wide = F.dropout2d(trunk, self.dropout, self.training)
         narrow = _normalised(self.projection(wide.permute(0, 2, 3, 1)).permute(0, 3, 1, 2))
         for block in self.blocks:
             narrow = _normalised(narrow + block(narrow))
-        return {self.name: narrow}
+        return {self.name: narrow, "trunk": trunk[:, -self._out_feature_channels["trunk"] :]}
 
 
 def _block(channels: int, dilation: int) -> nn.Module:

@@ -9,6 +9,7 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
 from detectron2.modeling.proposal_generator.proposal_utils import add_ground_truth_to_proposals
+from detectron2.modeling.roi_heads import FastRCNNOutputLayers
 from detectron2.structures import Boxes, ImageList, Instances, pairwise_iou
 from torch import Tensor
 from torch.nn import functional as F
@@ -16,7 +17,7 @@ from torch.nn import functional as F
 from gpsnet_d2.errors import GPSNetError, one_of
 from gpsnet_d2.layers.pairs import full_precision
 from gpsnet_d2.layers.wide_linear import widen
-from gpsnet_d2.modeling.box_heads import Res5BoxHead
+from gpsnet_d2.modeling.box_heads import BoxMean, Res5BoxHead
 from gpsnet_d2.modeling.detections import confident_and_distinct, select_detections
 from gpsnet_d2.modeling.nodes import Nodes, NodeTargets
 from gpsnet_d2.modeling.precision import autocast, precision_from_config
@@ -55,10 +56,12 @@ class GPSNetROIHeads(StandardROIHeads):
         train_detector: bool,
         precision: str,
         labels_per_box: int = 1,
+        box_mean: BoxMean | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         widen(self.box_head)
+        self.box_mean = box_mean
         self.train_detector = train_detector
         self._detector_parts = list(self.children())
         if not train_detector:
@@ -85,6 +88,11 @@ class GPSNetROIHeads(StandardROIHeads):
         arguments = super().from_config(cfg, input_shape)
         shape = arguments["box_head"].output_shape
         appearance_dim = shape.channels * (shape.height or 1) * (shape.width or 1)
+        if name := model.ROI_BOX_HEAD.MEAN_OF:
+            shape = input_shape[one_of("MODEL.ROI_BOX_HEAD.MEAN_OF", name, input_shape)]
+            appearance_dim += shape.channels
+            arguments["box_mean"] = BoxMean(name, shape.stride, model.ROI_BOX_HEAD.DROPOUT)
+            arguments["box_predictor"] = FastRCNNOutputLayers(cfg, ShapeSpec(appearance_dim))
         is_aligned = model.ROI_BOX_HEAD.POOLER_TYPE == "ROIAlignV2"
         return arguments | {
             "relation_head": (
@@ -180,16 +188,17 @@ class GPSNetROIHeads(StandardROIHeads):
 
     def _describe(self, features: Pyramid, boxes: list[Boxes]) -> Tensor:
         """(K, A) the box head's features for each image's boxes."""
+        corners = torch.cat([image.tensor for image in boxes])
+        images = torch.repeat_interleave(torch.tensor(list(map(len, boxes)))).to(corners.device)
         if self.box_sampling_ratio:
-            corners = torch.cat([image.tensor for image in boxes])
-            images = torch.repeat_interleave(torch.tensor([len(image) for image in boxes]))
             table = features.table(self.box_in_features, self.box_strides)
             size = self.box_pooler.output_size[0]
-            regions = table.pool(corners, images.to(corners.device), size, self.box_sampling_ratio)
+            regions = table.pool(corners, images, size, self.box_sampling_ratio)
             regions = regions.permute(0, 3, 1, 2)
         else:
             regions = self.box_pooler(list(features.in_fp32(self.box_in_features).values()), boxes)
-        return self.box_head(regions).flatten(1)
+        own = self.box_head(regions).flatten(1)
+        return own if self.box_mean is None else self.box_mean(own, features, corners, images)
 
     def _predict(self, appearance: Tensor) -> tuple[Tensor, Tensor]:
         logits, deltas = self.box_predictor(appearance)

@@ -45,7 +45,14 @@ def to_networkx(graph: "SceneGraph") -> "networkx.MultiDiGraph":
 
 def dot_text(text: object) -> str:
     """A quoted DOT string that Graphviz shows as it is: no escapes, entities or markup."""
-    escapes: dict[str, Any] = {"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n", "\r": "", "\0": ""}
+    escapes: dict[str, Any] = {
+        "\\": "\\\\",
+        '"': '\\"',
+        "&": "&amp;",
+        "\n": "\\n",
+        "\r": "",
+        "\0": "",
+    }
     return f'"{str(text).translate(str.maketrans(escapes))}"'
 
 
