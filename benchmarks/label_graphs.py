@@ -42,7 +42,7 @@ CHOICES = {
     f"{KEY}.DIRECT_LOSS": lambda cfg: [0.0],
 }
 # AwA's fifths are too small for one of them to tell settings apart.
-FOLDS = {"cifar100": 1, "awa": 3}
+FOLDS = {"cifar100": 1, "awa": 5}
 _numbers = count()
 
 
@@ -96,7 +96,8 @@ def tune(name: str, model: str, train: LabelledImages) -> tuple[dict[str, Any], 
     def validate(settings: dict[str, Any]) -> float:
         held_out = [np.arange(len(train)) % 5 == fold for fold in range(FOLDS[name])]
         figures = [measure(name, settings, train[~rows], train[rows], 0) for rows in held_out]
-        return float(np.mean([list(own.values())[:2] for own in figures]))
+        # The geometric mean, so that a layer whose mAP is high does not count for more.
+        return float(np.mean([list(own.values())[:2] for own in figures], axis=0).prod() ** 0.5)
 
     cfg, best = model_zoo.get_config(f"label_graph/{name}"), dict(MODELS[model])
     best_figure = validate(best)

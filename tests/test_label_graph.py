@@ -59,11 +59,11 @@ def test_bad_edges_are_named(edges, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"layers": {"a": ["x"], "a": ["y"]}}', "the key 'a' recurs"),
-        ('{"layers": {"a": ["x", "x"]}}', "lists 'x' twice"),
-        ('{"layers": {"a": ["x"]}, "egdes": []}', "unknown field `egdes`"),
-        ('{"layers": {"a": ["x"]}, "version": 2}', "needs a newer"),
-        (json.dumps({"layers": {"a": list(map(str, range(12_001)))}}), "not 1 to 12000"),
+        ('{"layers": [], "layers": []}', "the key 'layers' recurs"),
+        ('{"layers": [{"name": "a", "labels": ["x", "x"]}]}', "lists 'x' twice"),
+        ('{"layers": [], "egdes": []}', "unknown field `egdes`"),
+        ('{"layers": [], "version": 2}', "needs a newer"),
+        (json.dumps({"layers": [{"name": "a", "labels": ["x"] * 12_001}]}), "not 1 to 12000"),
     ],
     ids=range(5),
 )

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from gpsnet_d2.layers import attention
 from gpsnet_d2.layers.dmp import DirectionAwareMessagePassing, GlobalContextMessagePassing
 from gpsnet_d2.layers.geometry import candidate_pairs, distinct_unions, pair_codes, union_boxes
 from gpsnet_d2.layers.nps import focal_loss, focusing_exponents, node_priorities
@@ -214,3 +215,15 @@ def test_pruning_skips_pairs_and_changes_nothing(depth):
     own = scores[pruned.pairs].prod(dim=1) * pruned.probabilities[range(100), pruned.predicates]
     torch.testing.assert_close(own, expected)
     assert len(asked) < len(pairs) / 2
+
+
+def test_attention_by_head_equals_the_fused_kernel(monkeypatch):
+    attend = torch.nn.functional.scaled_dot_product_attention
+    parts, calls = torch.randn(3, 2, 4, 9, 8).bfloat16(), []
+    by_head = attention.attend_by_head
+    monkeypatch.setattr(attention, "attend_by_head", lambda *x: calls.append(1) or by_head(*x))
+    for options in ({"attn_mask": None, "dropout_p": 0.0}, {"is_causal": True}, {"scale": 2.0}):
+        with attention.AttentionByHead():
+            ours = attend(*parts, **options)
+        torch.testing.assert_close(ours, attend(*parts, **options), atol=0.03, rtol=0)
+    assert len(calls) == 1

@@ -48,7 +48,8 @@ def test_an_installed_copy(kind, barely_trained, tmp_path):
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(target)}, "text": True}
     program = (
         "from gpsnet_d2 import LabelGraph, model_zoo as zoo; LabelGraph.load('vg150_objects'); "
-        "zoo.get_config('starter', trained=True); print(*map(zoo.get_config_file, zoo.list_configs()))"
+        "zoo.get_config('starter', trained=True); "
+        "print(*map(zoo.get_config_file, zoo.list_configs()))"
     )
     found = subprocess.check_output([sys.executable, "-c", program], **outside).split()
     assert found == [

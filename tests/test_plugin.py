@@ -27,7 +27,7 @@ from gpsnet_d2 import (
     config_from_checkpoint,
     configure_for_data,
 )
-from tests.helpers import SMALL_RUN, override, train
+from tests.helpers import SMALL_RUN, last_metrics, override, run_script, train
 
 STOCK_CONFIGS = Path(detectron2.__file__).parent / "model_zoo/configs"
 MASK_RCNN = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x"
@@ -163,3 +163,15 @@ def test_the_stock_model_cannot_pass_detections_off_as_predcls(tmp_path):
     cfg = override(stock_config(MASK_RCNN, tmp_path), {"TEST.PROTOCOLS": ("predcls",)})
     with pytest.raises(GPSNetError, match="predcls needs MODEL.META_ARCHITECTURE"):
         SceneGraphMapper(cfg, is_train=False)
+
+
+def test_the_example(shapes, tmp_path):
+    cfg = stock_config(MASK_RCNN, tmp_path)
+    cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (
+        (str(shapes / f"{x}.jsonl"),) for x in ("train", "test")
+    )
+    (tmp_path / "mine.yaml").write_text(cfg.dump())
+    process = run_script("examples/plug_in.py", "--config-file", tmp_path / "mine.yaml")
+    assert process.returncode == 0, process.stderr
+    assert "sgdet/vg/R@100" in last_metrics(tmp_path)
+    assert config_from_checkpoint(tmp_path / "model_final.pth").MODEL.MASK_ON

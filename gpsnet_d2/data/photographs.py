@@ -44,9 +44,9 @@ def read_photograph(
 
 def _in_colour(image: Image.Image) -> np.ndarray:
     if image.mode.startswith("I") or image.mode == "F":  # which `convert` would clip to white
-        # Cameras put 10, 12 or 16 bits in such files, so the brightest pixel sets the scale.
+        # Such files hold fractions, or 8, 12 or 16 bits, and do not say which.
         values = np.nan_to_num(np.asarray(image, np.float32))
-        full = 2 ** np.ceil(np.log2(values.max(initial=1)))
+        full = next((top for top in (1, 2**8, 2**12) if values.max() <= top), 2**16)
         image = Image.fromarray((values * (256 / full)).clip(0, 255).astype(np.uint8))
     elif image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")

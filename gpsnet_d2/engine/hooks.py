@@ -110,7 +110,10 @@ class KeepBest(HookBase):
             raise GPSNetError(f"TEST.BEST_MEASURE {self.measure!r} is not measured; {hint}")
         if figures[self.measure] > self.best:
             self.best = float(figures[self.measure])
-            self.trainer.checkpointer.save(BEST_NAME, best={self.measure: self.best})
+            done = min(self.trainer.iter, self.trainer.max_iter - 1)
+            self.trainer.checkpointer.save(
+                BEST_NAME, iteration=done, best={self.measure: self.best}
+            )
 
     def after_train(self) -> None:
         self.after_step()

@@ -23,9 +23,9 @@ from gpsnet_d2.engine.checkpoint import (
     HEADER_KEY,
     Header,
     SceneGraphCheckpointer,
-    unwrapped,
 )
 from gpsnet_d2.engine.label_data import dataset_for_model, training_name
+from gpsnet_d2.engine.testing import as_in_main_process
 from gpsnet_d2.engine.trainer import Trainer
 from gpsnet_d2.evaluation.labels import LabelEvaluator
 from gpsnet_d2.structures.labelled_images import LabelledImages
@@ -68,6 +68,7 @@ def with_features(cfg: CfgNode, model: Any, dataset: LabelledImages) -> Labelled
 def evaluate_labels(cfg: CfgNode, model: Any) -> OrderedDict[str, Any]:
     """Results under "labels"; by data set first, if there are several."""
     results: OrderedDict[str, Any] = OrderedDict()
+    model = as_in_main_process(model)
     for name in cfg.DATASETS.TEST:
         dataset = dataset_for_model(cfg, name, "test")
         graph = dataset.graph
@@ -77,7 +78,7 @@ def evaluate_labels(cfg: CfgNode, model: Any) -> OrderedDict[str, Any]:
         with inference_context(model), torch.no_grad():
             for batch in _own_batches(cfg, dataset):
                 inputs = [x | {"given": np.where(is_given, x.pop("labels"), -1)} for x in batch]
-                evaluator.process(inputs, unwrapped(model)(inputs))
+                evaluator.process(inputs, model(inputs))
         results[name] = evaluator.evaluate() or OrderedDict()
         if figures := results[name].get("labels"):
             rows = [(f"labels/{key}", value) for key, value in figures.items()]

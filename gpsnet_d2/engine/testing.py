@@ -9,7 +9,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.evaluation import inference_on_dataset
 from detectron2.utils import comm
-from torch import nn
+from torch import distributed, nn
 
 from gpsnet_d2.data.loaders import build_test_loader
 from gpsnet_d2.engine.checkpoint import unwrapped
@@ -29,8 +29,8 @@ def protocols_to_test(cfg: CfgNode) -> tuple[Protocol, ...]:
 
 
 @contextmanager
-def _cutting(model: nn.Module, cut: Cut) -> Iterator[None]:
-    head = unwrapped(model).roi_heads.relation_head
+def _cutting(model: Any, cut: Cut) -> Iterator[None]:
+    head = model.roi_heads.relation_head
     if head is None:
         yield
         return
@@ -41,9 +41,19 @@ def _cutting(model: nn.Module, cut: Cut) -> Iterator[None]:
         head.cut = usual
 
 
+def as_in_main_process(model: nn.Module) -> Any:
+    """The unwrapped model, with the batch norms' statistics that its checkpoints have."""
+    if comm.get_world_size() > 1:
+        for name, buffer in model.named_buffers():
+            if name.endswith(("running_mean", "running_var")):
+                distributed.broadcast(buffer, 0)
+    return unwrapped(model)
+
+
 def evaluate_model(cfg: CfgNode, model: nn.Module) -> OrderedDict[str, Any]:
     """Results by protocol and measures; by data set first, if there are several."""
     results: OrderedDict[str, Any] = OrderedDict()
+    model = as_in_main_process(model)
     for name in cfg.DATASETS.TEST:
         results[name] = OrderedDict()
         for protocol in protocols_to_test(cfg):
@@ -52,9 +62,7 @@ def evaluate_model(cfg: CfgNode, model: nn.Module) -> OrderedDict[str, Any]:
             evaluator = SceneGraphEvaluator(single, name)
             every_pair = protocol.gives_boxes or cfg.TEST.TAIL_SWEEP
             with _cutting(model, Cut(None if every_pair else LONGEST_LIST, 1)):
-                found = inference_on_dataset(
-                    unwrapped(model), build_test_loader(single, name), evaluator
-                )
+                found = inference_on_dataset(model, build_test_loader(single, name), evaluator)
             results[name].update(found)
             if evaluator.sweep_results and evaluator.output_file and comm.is_main_process():
                 picture = evaluator.output_file.with_name(f"{protocol.value}_tail_sweep.png")

@@ -147,7 +147,7 @@ class ResidualSINN(nn.Module):
 
     def __init__(self, between: Sequence[Tensor], within: Sequence[Tensor]) -> None:
         super().__init__()
-        self.up = nn.ModuleList(Evidence(signs, (0.5, 0.0), vote=0.2) for signs in between)
+        self.up = nn.ModuleList(Evidence(signs, (0.5, 0.0), vote=0.4) for signs in between)
         self.down = nn.ModuleList(Evidence(signs.T, (0.5, 0.5)) for signs in between)
         # Rivals start as in a softmax.
         self.within = nn.ModuleDict(
@@ -203,7 +203,9 @@ class LabelInference(nn.Module):
         super().__init__()
         self.sizes = sizes = graph.sizes
         between, within = (list(map(torch.tensor, own)) for own in (graph.between, graph.within))
-        self.network: nn.Module = nn.Identity()
+        # The published SINN sees its activations only through ReLUs, so they are no logits.
+        self.is_rectified = kind == "sinn" and not residual
+        self.network: Any = nn.Identity()
         if one_of("MODEL.LABEL_GRAPH.INFERENCE", kind, INFERENCES) == "top_down":
             self.network = _dense_pass(sizes)
         elif kind == "binn":
@@ -214,6 +216,17 @@ class LabelInference(nn.Module):
         elif kind == "sinn":
             up = _signed_pass([signs.T for signs in between[::-1]], within[::-1])
             self.network = Bidirectional(sizes, _signed_pass(between, within), up, diagonal=True)
+
+    @torch.no_grad()
+    def start_at(self, logits: Tensor) -> Tensor:
+        """The (L,) activations that make the output start at `logits`."""
+        if not self.is_rectified:
+            return logits
+        activations = torch.full_like(logits, OBSERVED / 2)  # below zero, they would never move
+        errors = (logits - self(activations[None])[0]).split(self.sizes)
+        for bias, error in zip(self.network.biases, errors, strict=True):
+            bias += error
+        return activations
 
     def forward(self, activations: Tensor, given: Tensor | None = None) -> Tensor:
         """(B, L) x, and (B, L) 1 for true, 0 for false or -1 for unknown -> (B, L) logits."""

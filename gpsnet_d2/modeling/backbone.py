@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
@@ -17,25 +15,9 @@ from torch.nn import functional as F
 from gpsnet_d2.errors import GPSNetError, one_of
 from gpsnet_d2.layers.attention import AttentionByHead
 from gpsnet_d2.modeling.checksum import checksum
+from gpsnet_d2.modeling.pretrained import create_timm_model
 
 TRANSFORMER_STRIDE = 16
-
-
-def create_timm_model(name: str, weights: str, **options: Any) -> Any:
-    """`weights` is "hub", a local file, or "" for random ones."""
-    if not timm.is_model(name):
-        raise GPSNetError(f"MODEL.TIMM.NAME: timm has no model {name!r}")
-    if weights not in ("", "hub"):
-        if not Path(weights).is_file():
-            raise GPSNetError(f"MODEL.TIMM.WEIGHTS: {weights} does not exist")
-        options["pretrained_cfg_overlay"] = {"file": weights}
-    try:
-        return timm.create_model(name, pretrained=bool(weights), **options)
-    except (OSError, RuntimeError) as error:
-        raise GPSNetError(
-            f"could not load {name} with MODEL.TIMM.WEIGHTS {weights!r}: {error}\n"
-            "Without a network, set MODEL.TIMM.WEIGHTS to a local copy of its weights."
-        ) from None
 
 
 class TimmBackbone(Backbone):

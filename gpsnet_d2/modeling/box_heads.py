@@ -9,7 +9,7 @@ from detectron2.modeling import ROI_BOX_HEAD_REGISTRY
 from detectron2.modeling.roi_heads import Res5ROIHeads
 from torch import Tensor, nn
 
-from gpsnet_d2.modeling.backbone import create_timm_model
+from gpsnet_d2.modeling.pretrained import create_timm_model
 from gpsnet_d2.modeling.pyramid import Pyramid
 
 MEAN_SAMPLES = 6

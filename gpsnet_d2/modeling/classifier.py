@@ -120,7 +120,8 @@ class LabelGraphClassifier(nn.Module):
     def start_from(self, labels: np.ndarray, features: np.ndarray | None) -> None:
         """Begin at each label's frequency, and standardise features that will not change."""
         shares = ((labels > 0).sum(axis=0) + 0.5) / ((labels >= 0).sum(axis=0) + 1)
-        self.activations.bias.copy_(torch.from_numpy(shares).logit())
+        logits = torch.from_numpy(shares).logit().to(self.activations.bias)
+        self.activations.bias.copy_(self.inference.start_at(logits))
         if features is not None:
             self.feature_mean.copy_(torch.from_numpy(features.mean(axis=0, dtype=np.float64)))
             self.feature_scale.fill_(float(features.var(axis=0).mean()) ** 0.5 or 1.0)
@@ -152,7 +153,7 @@ class LabelGraphClassifier(nn.Module):
         )
         logits = self.inference(activations, given)
         losses = {"loss_labels": known_label_loss(logits, torch.where(given < 0, labels, -1))}
-        if self.direct_loss:
+        if self.direct_loss and not self.inference.is_rectified:
             losses["loss_direct"] = self.direct_loss * known_label_loss(activations, labels)
         return losses
 

@@ -5,6 +5,7 @@ from detectron2.layers import batched_nms
 from detectron2.modeling.roi_heads import FastRCNNOutputLayers
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def confident_and_distinct(
@@ -17,16 +18,30 @@ def confident_and_distinct(
     return rows[: predictor.test_topk_per_image] if predictor.test_topk_per_image >= 0 else rows
 
 
+def _discounted(logits: Tensor, log_factors: Tensor) -> Tensor:
+    """(K, C + 1) logits whose classes' probabilities shrink by (K,) factors, for background's."""
+    classes = logits.log_softmax(dim=1)[:, :-1] + log_factors[:, None]
+    background = (1 - classes.exp().sum(dim=1, keepdim=True)).clamp(min=1e-6).log()
+    return torch.cat([classes, background], dim=1)
+
+
 @torch.no_grad()
 def select_detections(
-    predictions: tuple[Tensor, Tensor], proposals: list[Instances], predictor: FastRCNNOutputLayers
+    predictions: tuple[Tensor, Tensor],
+    proposals: list[Instances],
+    predictor: FastRCNNOutputLayers,
+    objectness_power: float = 0.0,
 ) -> list[Instances]:
     """Detectron2's box inference, but a proposal gives one detection, of its best class.
 
     Args:
         predictions: (K, C + 1) logits, and (K, 4 C) or (K, 4) box deltas.
+        objectness_power: scores are multiplied by this power of the proposal's own.
     """
     logits, deltas = predictions
+    if objectness_power:
+        objectness = F.logsigmoid(torch.cat([image.objectness_logits for image in proposals]))
+        logits = _discounted(logits, objectness_power * objectness)
     scores, classes = logits.softmax(dim=1)[:, :-1].max(dim=1)
     if deltas.shape[1] > 4:
         deltas = deltas.unflatten(1, (-1, 4)).take_along_dim(classes[:, None, None], dim=1)[:, 0]

@@ -56,6 +56,7 @@ class GPSNetROIHeads(StandardROIHeads):
         train_detector: bool,
         precision: str,
         labels_per_box: int = 1,
+        objectness_power: float = 0.0,
         box_mean: BoxMean | None = None,
         **kwargs: Any,
     ) -> None:
@@ -74,6 +75,7 @@ class GPSNetROIHeads(StandardROIHeads):
         self.box_strides = box_strides
         self.box_sampling_ratio = box_sampling_ratio
         self.precision = precision
+        self.objectness_power = objectness_power
         self.labels_per_box = max(labels_per_box, 1)
 
     @classmethod
@@ -106,6 +108,7 @@ class GPSNetROIHeads(StandardROIHeads):
             "box_sampling_ratio": model.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO if is_aligned else 0,
             "train_detector": freeze != "detector",
             "precision": precision_from_config(cfg),
+            "objectness_power": model.ROI_HEADS.OBJECTNESS_POWER,
             "labels_per_box": cfg.TEST.LABELS_PER_BOX,
         }
 
@@ -207,7 +210,12 @@ class GPSNetROIHeads(StandardROIHeads):
     @torch.no_grad()
     def _detect(self, features: Pyramid, proposals: list[Instances]) -> list[Instances]:
         appearance = self._describe(features, [image.proposal_boxes for image in proposals])
-        return select_detections(self._predict(appearance), proposals, self.box_predictor)
+        return self._select(self._predict(appearance), proposals)
+
+    def _select(
+        self, predictions: tuple[Tensor, Tensor], proposals: list[Instances]
+    ) -> list[Instances]:
+        return select_detections(predictions, proposals, self.box_predictor, self.objectness_power)
 
     def _train_detector(
         self, features: Pyramid, proposals: list[Instances]
@@ -218,7 +226,7 @@ class GPSNetROIHeads(StandardROIHeads):
         losses = self.box_predictor.losses(predictions, proposals)
         detections = None
         if self.relation_head is not None:
-            detections = select_detections(predictions, proposals, self.box_predictor)
+            detections = self._select(predictions, proposals)
         if self.train_on_pred_boxes:
             refined = self.box_predictor.predict_boxes_for_gt_classes(predictions, proposals)
             for image, boxes in zip(proposals, refined, strict=True):

@@ -1,6 +1,7 @@
 """Label graphs from what users already have."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -85,17 +86,26 @@ def from_attributes(
     return graph
 
 
+def _truth(cell: str, place: str) -> bool:
+    with suppress(ValueError):
+        if (value := float({"true": 1, "yes": 1, "false": 0, "no": 0}.get(cell.lower(), cell))) in (
+            0,
+            1,
+        ):
+            return bool(value)
+    raise GPSNetError(f"{place} is {cell!r}, but must be 0 or 1")
+
+
 def from_attribute_table(table: str | Path) -> LabelGraph:
     """From a CSV file with a row for each class, and after its name a column for each attribute."""
     header, rows = read_table(Path(table))
-    truth = {"1": 1, "true": 1, "yes": 1, "x": 1, "0": 0, "false": 0, "no": 0}
-    matrix = []
-    for place, cells in rows:
-        values = [cell.lower().removesuffix(".0") for cell in cells[1:]]
-        for name, value in zip(header[1:], values, strict=True):
-            if value not in truth:
-                raise GPSNetError(f"{place}: {name!r} is {value!r}, but must be 0 or 1")
-        matrix.append([truth[value] for value in values])
+    matrix = [
+        [
+            _truth(cell, f"{place}: {name!r}")
+            for name, cell in zip(header[1:], cells[1:], strict=True)
+        ]
+        for place, cells in rows
+    ]
     try:
         return from_attributes([cells[0] for _, cells in rows], header[1:], np.array(matrix))
     except GPSNetError as error:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -41,8 +41,13 @@ class Edges(msgspec.Struct, forbid_unknown_fields=True):
     negative: Neighbours | Literal["rest"] = {}
 
 
+class _Layer(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    labels: Sequence[str]
+
+
 class _File(msgspec.Struct, forbid_unknown_fields=True):
-    layers: dict[str, list[str]]
+    layers: list[_Layer]  # not an object, whose keys a formatter might sort
     edges: list[Edges] = []
     version: int = FORMAT_VERSION
 
@@ -67,6 +72,8 @@ class LabelGraph:
         for name, labels in self.layers.items():
             if not 0 < len(labels) <= MAX_LABELS:
                 raise GPSNetError(f"layer {name!r} has {len(labels)} labels, not 1 to {MAX_LABELS}")
+            if not all(label.strip() for label in (name, *labels)):
+                raise GPSNetError(f"layer {name!r} has an empty name or label")
             if (commonest := Counter(labels).most_common(1)[0])[1] > 1:
                 raise GPSNetError(f"layer {name!r} lists {commonest[0]!r} twice")
         self._layer_index = NameIndex(list(layers))
@@ -182,15 +189,16 @@ class LabelGraph:
                 is_full = (signs == 0).sum() == len(signs) * (first == second)
                 signs = np.triu(signs) if first == second else signs
                 ends = self.layers[names[first]], self.layers[names[second]]
-                negative = _neighbours(signs < 0, *ends) if not is_full else "rest"
+                negative: Any = "rest" if is_full else _neighbours(signs < 0, *ends)
                 groups.append(
-                    Edges((names[first], names[second]), _neighbours(signs > 0, *ends), negative)  # type: ignore[arg-type]
+                    Edges((names[first], names[second]), _neighbours(signs > 0, *ends), negative)
                 )
         return groups
 
     def to_text(self) -> str:
         """JSON, with a line for each list of names."""
-        return _indented(msgspec.to_builtins(_File(self.layers, self.edges()))) + "\n"  # type: ignore[arg-type]
+        layers = [_Layer(name, labels) for name, labels in self.layers.items()]
+        return _indented(msgspec.to_builtins(_File(layers, self.edges()))) + "\n"
 
     def save(self, path: str | Path) -> None:
         with replacing(Path(path)) as file:
@@ -211,7 +219,9 @@ class LabelGraph:
         try:
             if content.version > FORMAT_VERSION:
                 raise GPSNetError(f"format version {content.version} needs a newer gpsnet_d2")
-            return cls(content.layers, content.edges)
+            if len(layers := {x.name: x.labels for x in content.layers}) < len(content.layers):
+                raise GPSNetError("two layers have one name")
+            return cls(layers, content.edges)
         except GPSNetError as error:
             raise GPSNetError(f"{source[:200]}: {error}") from None
 

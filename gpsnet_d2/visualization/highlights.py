@@ -7,14 +7,14 @@ import numpy as np
 
 from gpsnet_d2.structures.scene_graph import Graph, SceneGraph
 
-MAX_TRIPLETS = 10
+MAX_TRIPLETS = 8
 # A confident triplet has this score, and this share of the best one's.
 MIN_SCORE = 0.01
 MIN_SHARE = 0.15
 # Two boxes are one object if they overlap this much,
-SAME_IOU = 0.7
+SAME_IOU = 0.6
 # or if they have one label and this share of the smaller lies in the larger.
-SAME_INSIDE = 0.75
+SAME_INSIDE = 0.55
 
 
 def _duplicates(graph: SceneGraph) -> np.ndarray:

@@ -50,7 +50,9 @@ def draw_graph(photograph: np.ndarray, graph: SceneGraph) -> Image.Image:
     extent = (centres + sizes / 2).max(axis=0)
 
     original = np.array([graph.width or photograph.shape[1], graph.height or photograph.shape[0]])
+    # The photograph grows a little, to stand as tall as the diagram.
     scale = LONG_SIDE / original.max()
+    scale *= np.clip((extent[1] + 2 * PADDING) / (scale * original[1]), 1, 1.3)
     size = np.maximum(original * scale, 1).round()
     height = max(size[1], extent[1] + 2 * PADDING)
     canvas = Canvas(np.array([size[0] + extent[0] + 2 * PADDING, height]))
@@ -104,7 +106,7 @@ def _free_spot(
     across = ((x1 + x2) / 2, x1 + half_width, x2 - half_width)
     spots = np.array([(x, y) for y in heights for x in across])
     spots = np.maximum(np.minimum(spots, size - own / 2), own / 2)
-    covered = np.zeros(len(spots))
+    covered = 200.0 * np.arange(len(spots))  # the earlier spots are the better ones
     for centre, other in taken:
         for room, weight in ((0, 20), (36, 1)):  # room for an arrow, where there is any
             depth = ((own + other) / 2 + room - abs(spots - centre)).clip(min=0)

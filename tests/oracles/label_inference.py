@@ -78,7 +78,7 @@ def residual(graph, w, x, given):
 
     a = list(x)
     for t in reversed(range(len(x) - 1)):
-        a[t] = plus(t, f"up.{t}", t + 1, vote=0.2)
+        a[t] = plus(t, f"up.{t}", t + 1, vote=0.4)
     for t in range(len(x)):
         if t:
             a[t] = plus(t, f"down.{t - 1}", t - 1)
