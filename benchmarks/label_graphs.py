@@ -58,10 +58,10 @@ def features_of(name: str) -> list[LabelledImages]:
     return [with_features(cfg, build_model(cfg), part) for part in parts]
 
 
-def measure(
+def predict(
     name: str, settings: dict[str, Any], train: LabelledImages, test: LabelledImages, seed: int
-) -> dict[str, float]:
-    """Each layer's mAP, and the second layer's when the first is given."""
+) -> np.ndarray:
+    """(2, N, L) logits: with nothing given, and with the first layer given."""
     cfg = model_zoo.get_config(f"label_graph/{name}")
     apply_overrides(cfg, [word for pair in settings.items() for word in pair])
     cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (f"part {next(_numbers)}",), ()
@@ -72,32 +72,39 @@ def measure(
         (trainer := QuietTrainer(cfg)).train()
     DatasetCatalog.remove(cfg.DATASETS.TRAIN[0])
 
-    (first, second), size = test.graph.layers, test.graph.sizes[0]
-    inputs, is_first = to_dicts(test), np.arange(test.labels.shape[1]) < size
+    inputs, size = to_dicts(test), test.graph.sizes[0]
+    is_first = np.arange(test.labels.shape[1]) < size
+    informed = [item | {"given": np.where(is_first, item["labels"], -1)} for item in inputs]
     with torch.no_grad():
-        free, given = (
-            torch.stack([out["label_logits"] for out in trainer.model.eval()(batch)]).cpu().numpy()
-            for batch in (
-                inputs,
-                [x | {"given": np.where(is_first, x["labels"], -1)} for x in inputs],
-            )
-        )
+        outputs = trainer.model.eval()(inputs + informed)
+    free, given = torch.stack([own["label_logits"] for own in outputs]).cpu().chunk(2)
     if cfg.MODEL.LABEL_GRAPH.INFERENCE == "logistic":  # all that it can do is mask
         given[:, size:][test.labels[:, :size] @ (test.graph.between[0] > 0) == 0] = -np.inf
-    columns = {first: (free, is_first), second: (free, ~is_first)}
-    columns[f"{second}, {first} given"] = given, ~is_first
+    return np.stack([free, given])
+
+
+def measure(logits: np.ndarray, test: LabelledImages) -> dict[str, float]:
+    """Each layer's mAP, and the second layer's when the first is given."""
+    (first, second), size = test.graph.layers, test.graph.sizes[0]
+    columns = {first: (0, slice(size)), second: (0, slice(size, None))}
+    columns[f"{second}, {first} given"] = 1, slice(size, None)
     return {
-        column: layer_measures(scores[:, own], test.labels[:, own])["mAP"]
-        for column, (scores, own) in columns.items()
+        column: layer_measures(logits[given][:, own], test.labels[:, own])["mAP"]
+        for column, (given, own) in columns.items()
     }
+
+
+def cross_validate(name: str, settings: dict[str, Any], train: LabelledImages) -> list[float]:
+    """The folds are ranked together: with a few images of a class, AP is noisy and too high."""
+    folds = [np.arange(len(train)) % 5 == fold for fold in range(FOLDS[name])]
+    logits = np.hstack([predict(name, settings, train[~rows], train[rows], 0) for rows in folds])
+    return list(measure(logits, train[np.hstack([rows.nonzero()[0] for rows in folds])]).values())
 
 
 def tune(name: str, model: str, train: LabelledImages) -> tuple[dict[str, Any], float]:
     def validate(settings: dict[str, Any]) -> float:
-        held_out = [np.arange(len(train)) % 5 == fold for fold in range(FOLDS[name])]
-        figures = [measure(name, settings, train[~rows], train[rows], 0) for rows in held_out]
         # The geometric mean, so that a layer whose mAP is high does not count for more.
-        return float(np.mean([list(own.values())[:2] for own in figures], axis=0).prod() ** 0.5)
+        return float(np.prod(cross_validate(name, settings, train)[:2]) ** 0.5)
 
     cfg, best = model_zoo.get_config(f"label_graph/{name}"), dict(MODELS[model])
     best_figure = validate(best)
@@ -121,7 +128,9 @@ def main() -> None:
             settings, validated = tune(name, model, train)
             figures = defaultdict(list)
             for seed in range(args.seeds):
-                for column, value in measure(name, settings, train, test, seed).items():
+                for column, value in measure(
+                    predict(name, settings, train, test, seed), test
+                ).items():
                     figures[column].append(value)
             cells = {key: f"{np.mean(own):.1f} ± {np.std(own):.1f}" for key, own in figures.items()}
             changed = [f"{k.split('.')[-1]} {v:.4g}" for k, v in settings.items() if k in CHOICES]

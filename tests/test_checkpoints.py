@@ -1,3 +1,4 @@
+import contextlib
 import pickle
 from pathlib import Path
 
@@ -112,6 +113,10 @@ def test_files_that_would_run_code_are_refused(tmp_path):
     for name in ("a.pkl", "a.pth"):
         with pytest.raises(GPSNetError, match="holds more than weights"):
             SceneGraphCheckpointer(torch.nn.Linear(1, 1)).load(str(tmp_path / name))
+    torch.save({}, tmp_path / "b.pth")  # a harmless file, whose name begins another's
+    disguised = (tmp_path / "a.pkl").rename(tmp_path / "b.pth?matching_heuristics=.pkl")
+    with contextlib.suppress(ValueError):
+        SceneGraphCheckpointer(torch.nn.Linear(1, 1)).load(str(disguised))
     (tmp_path / "a.yaml").write_text(f"SEED: !!python/object/apply:os.mkdir ['{marker}']")
     with pytest.raises(GPSNetError, match="a.yaml"):
         load_config(tmp_path / "a.yaml")

@@ -14,8 +14,7 @@ from detectron2.engine import default_argument_parser
 
 from gpsnet_d2 import GPSNetError, SceneGraphMapper, SceneGraphTrainer
 from gpsnet_d2.engine import runs
-from gpsnet_d2.engine.checkpoint import read_checkpoint
-from gpsnet_d2.engine.preparation import last_checkpoint
+from gpsnet_d2.engine.checkpoint import last_checkpoint, read_checkpoint
 from gpsnet_d2.layers.arm import AdaptiveReasoning
 from gpsnet_d2.layers.pairs import UnionFeatures
 from tests.helpers import HEAD, ROOT, run_script, shapes_config, train
@@ -102,6 +101,16 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path):
     assert not list(tmp_path.glob(".*"))
     train(longer, resume=True)
     assert read_checkpoint(last_checkpoint(tmp_path))["iteration"] == 3
+
+
+def test_resuming_needs_no_tag_but_the_same_model(tmp_path):
+    train(shapes_config(tmp_path))
+    (tmp_path / "last_checkpoint").unlink()
+    before = (tmp_path / "model_final.pth").read_bytes()
+    train(shapes_config(tmp_path), resume=True)
+    assert (tmp_path / "model_final.pth").read_bytes() == before
+    with pytest.raises(GPSNetError, match="cannot resume from .*final.pth: .* does not fit"):
+        train(shapes_config(tmp_path, {f"{HEAD}.NODE_DIM": 32}), resume=True)
 
 
 def test_the_best_checkpoint_is_kept_across_a_resume(tmp_path, monkeypatch):

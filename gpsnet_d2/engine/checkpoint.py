@@ -67,7 +67,10 @@ class Header:
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """A .pth or .pkl file, or URL, as a dict with the weights under "model"."""
-    local = PathManager.get_local_path(str(path).split("?matching_heuristics")[0])
+    return _read(PathManager.get_local_path(str(path).split("?matching_heuristics")[0]), path)
+
+
+def _read(local: str, path: str | Path) -> dict[str, Any]:
     if not Path(local).is_file():
         raise GPSNetError(f"the checkpoint {path} does not exist")
     try:
@@ -107,14 +110,7 @@ def trained_config(path: str | Path) -> CfgNode | None:
     try:
         cfg.merge_from_other_cfg(CfgNode(_portable(header["config"])))
         names = [list(map(str, header[key])) for key in ("objects", "predicates")]
-    except (
-        AssertionError,
-        AttributeError,
-        KeyError,
-        TypeError,
-        ValueError,
-        yaml.YAMLError,
-    ) as error:
+    except Exception as error:  # yacs has no kind of its own
         raise GPSNetError(f"{path}: its config is damaged: {error}") from None
     cfg.set_new_allowed(False)
     cfg.MODEL.WEIGHTS = str(path)
@@ -122,6 +118,16 @@ def trained_config(path: str | Path) -> CfgNode | None:
         cfg.MODEL.TIMM.WEIGHTS = ""  # they are in the checkpoint
     cfg.MODEL.OBJECT_NAMES, cfg.MODEL.PREDICATE_NAMES = names
     return cfg
+
+
+def last_checkpoint(folder: str | Path) -> str:
+    """The newest checkpoint of the run in `folder`, or "" if there is none."""
+    if (tag := Path(folder, "last_checkpoint")).is_file():
+        return str(tag.with_name(tag.read_text().strip()))
+    # The run was killed just after its first save, or its folder was copied in part.
+    return max(
+        (str(x) for x in Path(folder).glob("model_*.pth") if x.stem != BEST_NAME), default=""
+    )
 
 
 def load_model(cfg: CfgNode) -> Any:
@@ -150,6 +156,7 @@ class SceneGraphCheckpointer(DetectionCheckpointer):
 
     missing: list[str] | None = None
     vocabulary: Vocabulary | None = None
+    resumes = False
 
     def save(self, name: str, **extras: Any) -> None:
         if not (self.save_dir and self.save_to_disk):
@@ -172,8 +179,22 @@ class SceneGraphCheckpointer(DetectionCheckpointer):
 
     def load(self, path: str, *args: Any, **kwargs: Any) -> Any:
         if path:
-            read_checkpoint(path)  # refuses what the stock reader would execute
+            read_checkpoint(path)  # for our message, if it is missing or damaged
         return super().load(path, *args, **kwargs)
+
+    def _load_file(self, filename: str) -> Any:
+        _read(filename, filename)  # refuses what the stock reader would execute
+        return super()._load_file(filename)
+
+    def get_checkpoint_file(self) -> str:
+        return last_checkpoint(self.save_dir)
+
+    def has_checkpoint(self) -> bool:
+        return bool(self.get_checkpoint_file())
+
+    def resume_or_load(self, path: str, *, resume: bool = True) -> Any:
+        self.resumes = resume and self.has_checkpoint()
+        return super().resume_or_load(path, resume=resume)
 
     def _load_model(self, checkpoint: dict[str, Any]) -> Any:
         has_head = any(".relation_head." in key for key in checkpoint["model"])
@@ -185,6 +206,10 @@ class SceneGraphCheckpointer(DetectionCheckpointer):
                 untrained = carry_over(checkpoint["model"], old, fresh, self.vocabulary)
         incompatible = super()._load_model(checkpoint)
         self.missing = [*incompatible.missing_keys, *untrained]
+        misfits = [*self.missing, *incompatible.unexpected_keys]
+        if self.resumes and (misfits or "trainer" not in checkpoint):
+            cause = f"{misfits[0]} does not fit this config" if misfits else "it has no optimizer"
+            raise GPSNetError(f"cannot resume from {self.get_checkpoint_file()}: {cause}")
         if not has_head:  # a detector is a usual start, and deserves no warning
             ours = ("roi_heads.relation_head.", "roi_heads.record.")
             absent = incompatible.missing_keys

@@ -2,19 +2,20 @@
 
 import logging
 
+import numpy as np
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 
 from gpsnet_d2.data.labels.sources import LabelCatalogEntry
+from gpsnet_d2.data.labels.table import NO_LABEL
 from gpsnet_d2.data.photographs import photograph_size
-from gpsnet_d2.engine.checkpoint import (
-    trained_config,
-)
+from gpsnet_d2.engine.checkpoint import trained_config
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.structures.label_builders import from_cooccurrence
 from gpsnet_d2.structures.label_graph import INLINE, LabelGraph
 from gpsnet_d2.structures.labelled_images import LabelledImages
 from gpsnet_d2.structures.problems import Problems
+from gpsnet_d2.structures.vocabulary import NameIndex
 
 logger = logging.getLogger(__name__)
 
@@ -73,17 +74,22 @@ def configure_for_labels(cfg: CfgNode, *, training: bool) -> None:
             )
     for layer in cfg.TEST.GIVEN_LAYERS:
         graph.layer_number(layer)
-    problems = Problems()
-    for split in ("train", "test")[not training :]:
+    for split in ("train", "test") if training else ("test",):
         for name in cfg.DATASETS[split.upper()]:
-            inputs = dataset_for_model(cfg, name, split).inputs
-            for path in inputs if inputs.ndim == 1 else ():
-                try:
-                    photograph_size(path)
-                except GPSNetError as error:
-                    problems.error(name, error)
-            if unknown := sorted(set(_load(name, split).graph.labels) - {*graph.labels, "-"}):
+            _check_images(name, dataset_for_model(cfg, name, split).inputs)
+            if unknown := NameIndex([*graph.labels, NO_LABEL]).unknown(
+                _load(name, split).graph.labels
+            ):
                 logger.warning(
-                    "%s has labels that the graph spells otherwise or lacks: %s", name, unknown
+                    "%s has labels that the model lacks; they are left out: %s", name, unknown
                 )
+
+
+def _check_images(name: str, inputs: np.ndarray) -> None:
+    problems = Problems()
+    for path in inputs if inputs.ndim == 1 else ():
+        try:
+            photograph_size(path)
+        except GPSNetError as error:
+            problems.error(name, error)
     problems.raise_errors()

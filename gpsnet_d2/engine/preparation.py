@@ -100,9 +100,3 @@ def check_data(names: list[str]) -> None:
         logger.warning("%s", warning)
     if len(problems.warnings) > SHOWN_ERRORS:
         logger.warning("`gpsnet check` lists all %d warnings", len(problems.warnings))
-
-
-def last_checkpoint(folder: str) -> str:
-    """The newest checkpoint of the run in `folder`, or "" if there is none."""
-    tag = Path(folder, "last_checkpoint")
-    return str(tag.with_name(tag.read_text().strip())) if tag.is_file() else ""

@@ -13,13 +13,9 @@ from detectron2.utils.logger import setup_logger
 
 from gpsnet_d2.config import classifies, load_config
 from gpsnet_d2.data.loaders import build_test_loader
-from gpsnet_d2.engine.checkpoint import (
-    load_model,
-    read_checkpoint,
-    trained_config,
-)
+from gpsnet_d2.engine.checkpoint import last_checkpoint, load_model, read_checkpoint, trained_config
 from gpsnet_d2.engine.label_trainer import LabelGraphTrainer
-from gpsnet_d2.engine.preparation import check_data, configure_for_data, last_checkpoint
+from gpsnet_d2.engine.preparation import check_data, configure_for_data
 from gpsnet_d2.engine.testing import protocols_to_test
 from gpsnet_d2.engine.trainer import SceneGraphTrainer, Trainer
 from gpsnet_d2.errors import GPSNetError

@@ -1,4 +1,4 @@
-"""Detectron2's standard ROI heads, with a relation head after them."""
+"""The detector's heads, with a relation head after them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,18 +7,15 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
-from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
+from detectron2.modeling import ROI_HEADS_REGISTRY
 from detectron2.modeling.proposal_generator.proposal_utils import add_ground_truth_to_proposals
-from detectron2.modeling.roi_heads import FastRCNNOutputLayers
 from detectron2.structures import Boxes, ImageList, Instances, pairwise_iou
 from torch import Tensor
 from torch.nn import functional as F
 
-from gpsnet_d2.errors import GPSNetError, one_of
-from gpsnet_d2.layers.pairs import full_precision
-from gpsnet_d2.layers.wide_linear import widen
-from gpsnet_d2.modeling.box_heads import BoxMean, Res5BoxHead
-from gpsnet_d2.modeling.detections import confident_and_distinct, select_detections
+from gpsnet_d2.errors import GPSNetError
+from gpsnet_d2.modeling.detections import confident_and_distinct
+from gpsnet_d2.modeling.detector_heads import DetectorHeads
 from gpsnet_d2.modeling.nodes import Nodes, NodeTargets
 from gpsnet_d2.modeling.precision import autocast, precision_from_config
 from gpsnet_d2.modeling.pyramid import Pyramid
@@ -34,14 +31,11 @@ NO_BACKGROUND = -1e4
 
 
 @ROI_HEADS_REGISTRY.register()
-class GPSNetROIHeads(StandardROIHeads):
+class GPSNetROIHeads(DetectorHeads):
     """Adds `pred_relations` to the predictions, and needs `gt_relations` in the targets.
 
     Args:
         relation_head: None leaves only the detector.
-        box_strides: of the box head's maps.
-        box_sampling_ratio: if not 0, boxes are pooled by `FeatureTable` instead of `box_pooler`.
-        train_detector: False freezes the box, mask and keypoint heads.
     """
 
     @configurable
@@ -51,51 +45,23 @@ class GPSNetROIHeads(StandardROIHeads):
         relation_head: RelationHead | None,
         record: TrainingRecord,
         train_protocols: Sequence[Protocol],
-        box_strides: Sequence[int],
-        box_sampling_ratio: int,
-        train_detector: bool,
         precision: str,
         labels_per_box: int = 1,
-        objectness_power: float = 0.0,
-        box_mean: BoxMean | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        widen(self.box_head)
-        self.box_mean = box_mean
-        self.train_detector = train_detector
-        self._detector_parts = list(self.children())
-        if not train_detector:
-            self.requires_grad_(False)
         self.relation_head = relation_head
         self.record = record
         if relation_head is None:
             train_protocols = [Protocol.SGDET]
         self.train_protocols = train_protocols
-        self.box_strides = box_strides
-        self.box_sampling_ratio = box_sampling_ratio
         self.precision = precision
-        self.objectness_power = objectness_power
         self.labels_per_box = max(labels_per_box, 1)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
-        model = cfg.MODEL
-        freeze = one_of("MODEL.FREEZE", model.FREEZE, ("nothing", "before_pooling", "detector"))
-        if freeze != "nothing" and model.META_ARCHITECTURE == "GeneralizedRCNN":
-            raise GPSNetError("MODEL.FREEZE needs MODEL.META_ARCHITECTURE SceneGraphRCNN")
-        if not model.ROI_BOX_HEAD.NAME:  # as in the C4 configs
-            cfg = cfg.clone()
-            cfg.merge_from_other_cfg(CfgNode({"MODEL": {"ROI_BOX_HEAD": {"NAME": "Res5BoxHead"}}}))
-        arguments = super().from_config(cfg, input_shape)
-        shape = arguments["box_head"].output_shape
-        appearance_dim = shape.channels * (shape.height or 1) * (shape.width or 1)
-        if name := model.ROI_BOX_HEAD.MEAN_OF:
-            shape = input_shape[one_of("MODEL.ROI_BOX_HEAD.MEAN_OF", name, input_shape)]
-            appearance_dim += shape.channels
-            arguments["box_mean"] = BoxMean(name, shape.stride, model.ROI_BOX_HEAD.DROPOUT)
-            arguments["box_predictor"] = FastRCNNOutputLayers(cfg, ShapeSpec(appearance_dim))
-        is_aligned = model.ROI_BOX_HEAD.POOLER_TYPE == "ROIAlignV2"
+        model, arguments = cfg.MODEL, super().from_config(cfg, input_shape)
+        appearance_dim = arguments["box_predictor"].cls_score.in_features
         return arguments | {
             "relation_head": (
                 RelationHead(cfg, input_shape, appearance_dim) if model.RELATION_ON else None
@@ -104,11 +70,7 @@ class GPSNetROIHeads(StandardROIHeads):
             "train_protocols": parse_protocols(
                 "MODEL.RELATION_HEAD.TRAIN_PROTOCOLS", model.RELATION_HEAD.TRAIN_PROTOCOLS
             ),
-            "box_strides": [input_shape[name].stride for name in model.ROI_HEADS.IN_FEATURES],
-            "box_sampling_ratio": model.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO if is_aligned else 0,
-            "train_detector": freeze != "detector",
             "precision": precision_from_config(cfg),
-            "objectness_power": model.ROI_HEADS.OBJECTNESS_POWER,
             "labels_per_box": cfg.TEST.LABELS_PER_BOX,
         }
 
@@ -116,18 +78,9 @@ class GPSNetROIHeads(StandardROIHeads):
     def trains_on_detections(self) -> bool:
         return not all(protocol.gives_boxes for protocol in self.train_protocols)
 
-    def train(self, mode: bool = True) -> "GPSNetROIHeads":
-        super().train(mode)
-        for part in self._detector_parts:
-            part.train(mode and self.train_detector)
-        return self
-
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        if isinstance(self.box_head, Res5BoxHead):
-            for key in [key for key in state if key.startswith(f"{prefix}res5.")]:
-                state[f"{prefix}box_head.{key.removeprefix(prefix)}"] = state.pop(key)
-        self.record.note_load(self, state, prefix)
         super()._load_from_state_dict(state, prefix, *args)
+        self.record.note_load(self, state, prefix)
 
     def forward(
         self,
@@ -153,7 +106,8 @@ class GPSNetROIHeads(StandardROIHeads):
             objects = [_without(target, "gt_relations") for target in targets]
             if self.train_detector:
                 proposals = self.label_and_sample_proposals(proposals, objects)
-                detections, losses = self._train_detector(features, proposals)
+                wanted = self.relation_head is not None
+                detections, losses = self._train_detector(features, proposals, detect=wanted)
             else:
                 proposals = add_ground_truth_to_proposals(objects, proposals)
                 detections = self._detect(features, proposals)
@@ -185,55 +139,6 @@ class GPSNetROIHeads(StandardROIHeads):
         instances = [_without(image, "class_logits", "given_concepts") for image in instances]
         with torch.autocast(instances[0].pred_boxes.device.type, enabled=False):
             return super().forward_with_given_boxes(self._for_stock_heads(features), instances)
-
-    def _for_stock_heads(self, features: Pyramid) -> dict[str, Tensor]:
-        return features.in_fp32(self.box_in_features if self.mask_on or self.keypoint_on else ())
-
-    def _describe(self, features: Pyramid, boxes: list[Boxes]) -> Tensor:
-        """(K, A) the box head's features for each image's boxes."""
-        corners = torch.cat([image.tensor for image in boxes])
-        images = torch.repeat_interleave(torch.tensor(list(map(len, boxes)))).to(corners.device)
-        if self.box_sampling_ratio:
-            table = features.table(self.box_in_features, self.box_strides)
-            size = self.box_pooler.output_size[0]
-            regions = table.pool(corners, images, size, self.box_sampling_ratio)
-            regions = regions.permute(0, 3, 1, 2)
-        else:
-            regions = self.box_pooler(list(features.in_fp32(self.box_in_features).values()), boxes)
-        own = self.box_head(regions).flatten(1)
-        return own if self.box_mean is None else self.box_mean(own, features, corners, images)
-
-    def _predict(self, appearance: Tensor) -> tuple[Tensor, Tensor]:
-        logits, deltas = self.box_predictor(appearance)
-        return full_precision(logits), full_precision(deltas)
-
-    @torch.no_grad()
-    def _detect(self, features: Pyramid, proposals: list[Instances]) -> list[Instances]:
-        appearance = self._describe(features, [image.proposal_boxes for image in proposals])
-        return self._select(self._predict(appearance), proposals)
-
-    def _select(
-        self, predictions: tuple[Tensor, Tensor], proposals: list[Instances]
-    ) -> list[Instances]:
-        return select_detections(predictions, proposals, self.box_predictor, self.objectness_power)
-
-    def _train_detector(
-        self, features: Pyramid, proposals: list[Instances]
-    ) -> tuple[list[Instances] | None, dict[str, Tensor]]:
-        """The stock losses, and the detections that the same sampled proposals give."""
-        appearance = self._describe(features, [image.proposal_boxes for image in proposals])
-        predictions = self._predict(appearance)
-        losses = self.box_predictor.losses(predictions, proposals)
-        detections = None
-        if self.relation_head is not None:
-            detections = self._select(predictions, proposals)
-        if self.train_on_pred_boxes:
-            refined = self.box_predictor.predict_boxes_for_gt_classes(predictions, proposals)
-            for image, boxes in zip(proposals, refined, strict=True):
-                image.proposal_boxes = Boxes(boxes.detach())
-        maps = self._for_stock_heads(features)
-        losses |= self._forward_mask(maps, proposals) | self._forward_keypoint(maps, proposals)
-        return detections, losses
 
     def _nodes(
         self, features: Pyramid, instances: list[Instances], protocols: Sequence[Protocol]

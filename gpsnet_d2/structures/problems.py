@@ -30,7 +30,7 @@ class Problems:
             return
         lines = self.errors[:SHOWN_ERRORS]
         if hidden := len(self.errors) - len(lines):
-            lines.append(f"... and {hidden} more; `gpsnet check` lists them all")
+            lines.append(f"... and {hidden} more; for scene graphs, `gpsnet check` lists them all")
         raise GPSNetError("\n".join(lines))
 
 

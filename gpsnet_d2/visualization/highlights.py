@@ -17,41 +17,39 @@ SAME_IOU = 0.6
 SAME_INSIDE = 0.55
 
 
-def _duplicates(graph: SceneGraph) -> np.ndarray:
-    """(N, N) whether two different rows are probably one object."""
-    boxes, labels = graph.boxes, np.array(graph.labels, object)
-    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(
-        boxes[:, None, :2], boxes[:, :2]
-    )
-    shared, areas = sides.clip(min=0).prod(axis=2), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    same = shared > SAME_IOU * (areas[:, None] + areas - shared)
-    same |= (labels[:, None] == labels) & (shared > SAME_INSIDE * np.minimum(areas[:, None], areas))
-    np.fill_diagonal(same, False)
-    return same
-
-
-def distinct_rows(graph: SceneGraph) -> Iterator[int]:
-    """The relations, best first, that repeat no better one's pair, nor its object in another box.
+def _duplicates(graph: SceneGraph) -> tuple[np.ndarray, np.ndarray]:
+    """(N, N) twice: whether two rows are probably one object, and whether they might be.
 
     Objects with a score of 1, or none, were given, and are never taken for each other.
     """
+    boxes, labels = graph.boxes, np.array(graph.labels, object)
+    starts = np.maximum(boxes[:, None, :2], boxes[:, :2])
+    shared = (np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - starts).clip(min=0).prod(axis=2)
+    areas, alike = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), labels[:, None] == labels
+    same = shared > SAME_IOU * (areas[:, None] + areas - shared)
+    same |= alike & (shared > SAME_INSIDE * np.minimum(areas[:, None], areas))
+    scores = np.ones(len(same)) if graph.object_scores is None else graph.object_scores
+    doubtful = ((scores[:, None] < 1) | (scores < 1)) & ~np.eye(len(same), dtype=bool)
+    return same & doubtful, alike & (shared > 0) & doubtful
+
+
+def distinct_rows(graph: SceneGraph) -> Iterator[int]:
+    """The relations, best first, that repeat neither a better one's pair nor its objects."""
     if graph.relation_scores is None:
         yield from range(len(graph.pairs))
         return
-    same = _duplicates(graph)
-    scores = np.ones(len(same)) if graph.object_scores is None else graph.object_scores
-    same &= (scores[:, None] < 1) | (scores < 1)
-    used, joined = np.zeros(len(same), bool), set()
+    same, touching = _duplicates(graph)
+    used, joined = np.zeros(len(same), bool), np.zeros_like(same)
     for row in np.argsort(-graph.relation_scores, kind="stable").tolist():
-        pair = graph.pairs[row]
-        rivals = same[pair] & used & ~used[pair, None]
-        if graph.labels[pair[0]] != graph.labels[pair[1]]:
+        subject, object_ = pair = graph.pairs[row]
+        # Two touching hats on one person are one hat.
+        rivals = (same[pair] & used | touching[pair] & joined[pair[::-1]]) & ~used[pair, None]
+        if graph.labels[subject] != graph.labels[object_]:
             rivals[:, pair] = False  # a coat can fill the box of its wearer
-        elif same[tuple(pair)]:
+        elif same[subject, object_]:
             continue
-        if not rivals.any() and frozenset(pair) not in joined:
-            used[pair] = True
-            joined.add(frozenset(pair))
+        if not (rivals.any() or joined[subject, object_]):
+            used[pair] = joined[pair, pair[::-1]] = True
             yield row
 
 

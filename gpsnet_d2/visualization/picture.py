@@ -18,10 +18,10 @@ GREY, PALE = "#59616b", "#eef0f3"
 
 
 def node_names(graph: SceneGraph, rows: list[int]) -> dict[int, str]:
-    """The labels of `rows`, numbered from left to right where one occurs twice."""
+    """The labels of `rows`, numbered in their order where one occurs twice."""
     totals, names = Counter(graph.labels[row] for row in rows), {}
     seen: Counter[str | None] = Counter()
-    for row in sorted(rows, key=lambda row: graph.boxes[row, 0]):
+    for row in rows:
         seen[label := graph.labels[row]] += 1
         names[row] = f"{label or '?'} {seen[label]}" if totals[label] > 1 else label or "?"
     return names
