@@ -1,4 +1,5 @@
 import contextlib
+import json
 import pickle
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import torch
 
 from gpsnet_d2 import (
     GPSNetError,
+    LabelGraph,
+    LabelPredictor,
     SceneGraphPredictor,
     SceneGraphTrainer,
     config_from_checkpoint,
@@ -47,6 +50,11 @@ def test_files_of_every_released_format_still_open(folder):
     assert graph.triplets()[:5] == expected.triplets()[:5]
     np.testing.assert_allclose(graph.relation_scores[:5], expected.relation_scores[:5], atol=2e-3)
     np.testing.assert_allclose(graph.boxes[:3], expected.boxes[:3], atol=0.1)
+
+    predictor = LabelPredictor(folder / "classifier.pth")
+    assert predictor.graph.difference(LabelGraph.load(folder / "label_graph.json")) is None
+    for layer, scores in json.loads((folder / "labels.json").read_text()).items():
+        assert predictor(np.arange(4.0), ["warm"])[layer] == pytest.approx(scores, abs=1e-4)
 
 
 def test_a_newer_format_is_refused(barely_trained, tmp_path):

@@ -7,10 +7,10 @@ import sys
 
 import torch
 
-from gpsnet_d2.engine.checkpoint import HEADER_KEY, read_checkpoint
+from gpsnet_d2.engine.checkpoint import HEADER_KEY
 
 source, target = sys.argv[1:]
-content = read_checkpoint(source)
+content = torch.load(source, "cpu", weights_only=True)
 weights = {
     # fp16 would round the counts above 2,048.
     key: value.half() if value.is_floating_point() and "counts" not in key else value.clone()
