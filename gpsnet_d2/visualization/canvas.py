@@ -60,7 +60,7 @@ class Canvas:
         across = np.array([-along[1], along[0]])
         start, end = ZOOM * start, ZOOM * end
         base = end - min(12, length) * along * head
-        for fill, width in (("white", 8), (colour, 4)):
+        for fill, width in (("white", 7), (colour, 5)):
             self._draw.line([*start, *base], fill, width)
         if head:
             wings = [*(base + 6 * across), *(base - 6 * across)]

@@ -10,7 +10,7 @@ from gpsnet_d2.structures.scene_graph import Graph, SceneGraph
 MAX_TRIPLETS = 8
 # A confident triplet has this score, and this share of the best one's.
 MIN_SCORE = 0.03
-MIN_SHARE = 0.3
+MIN_SHARE = 0.25
 # Two boxes are one object if they overlap this much,
 SAME_IOU = 0.6
 # or if they have one label and this share of the smaller lies in the larger.

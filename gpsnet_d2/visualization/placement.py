@@ -30,7 +30,7 @@ def _place_connected(sizes: np.ndarray, graph: networkx.DiGraph) -> np.ndarray:
     weights = np.divide(1, hops**2, out=np.zeros_like(hops), where=hops > 0)
     solver = np.linalg.pinv(np.diag(weights.sum(axis=1)) - weights)
     points = np.random.default_rng(0).normal(size=(TRIES, count, 2)).view(complex)[..., 0]
-    for _ in range(60):
+    for _ in range(150):
         offsets = points[:, :, None] - points[:, None]
         points = (weights * hops * offsets / (abs(offsets) + 1e-9)).sum(axis=2) @ solver
     stress = (weights * (abs(offsets) - hops) ** 2).sum(axis=(1, 2))
