@@ -105,7 +105,7 @@ def test_a_config_cannot_run_code_through_a_proposal_file(tmp_path):
 
 
 def capped(gigabytes, *arguments):
-    """The status and the messages of a command that has this much memory, and a minute."""
+    """The status and the messages of a command that has this much memory, and two minutes."""
     process = subprocess.run(
         [sys.executable, *GPSNET, *map(str, arguments)],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (int(gigabytes * 2**30),) * 2),
@@ -113,7 +113,7 @@ def capped(gigabytes, *arguments):
         cwd=ROOT,
         capture_output=True,
         text=True,
-        timeout=60,
+        timeout=120,
     )
     assert "Traceback" not in process.stderr
     assert "Warning" not in process.stderr

@@ -74,6 +74,18 @@ def test_after_training_no_weight_acts_off_the_edges(seed, residual):
         assert ((effects != 0).numpy() == (edges != 0)).all()
 
 
+def test_prediction_follows_weights_that_are_loaded_later():
+    graph, module = trained(1, "sinn", True)
+    inputs, other = (
+        torch.randn(3, len(graph.labels)).double(),
+        LabelInference(graph, "sinn").double().eval(),
+    )
+    with torch.no_grad():
+        assert not torch.equal(other(inputs), module(inputs))
+        other.load_state_dict(module.state_dict())
+        assert torch.equal(other(inputs), module(inputs))
+
+
 def test_extreme_activations_stay_finite():
     graph = random_label_graph(np.random.default_rng(0), layers=3)
     inputs = (1e4 * torch.randn(8, len(graph.labels))).bfloat16().requires_grad_()

@@ -83,7 +83,8 @@ def train(cfg: CfgNode, *, resume: bool = False) -> Any:
         configure_for_data(cfg)
         if cfg.SEED >= 0:  # or each restart would begin with the same batches
             done = read_checkpoint(latest).get("iteration", 0) + 1
-            seed_all_rng(cfg.SEED + comm.get_rank() + done * comm.get_world_size())
+            cfg.SEED += done * comm.get_world_size()
+            seed_all_rng(cfg.SEED + comm.get_rank())
     elif not classifies(cfg) and _needs_detector(cfg):
         stage = _detector_stage(cfg)
         final = Path(stage.OUTPUT_DIR, "model_final.pth")

@@ -126,17 +126,30 @@ class Evidence(nn.Module):
         degrees = (signs != 0).sum(dim=1).clamp(min=1)
         self.register_buffer("vote", vote / degrees.sqrt(), persistent=False)
         self.votes = bool(vote)
+        self._kept: tuple[tuple[int, int], tuple[Tensor, ...]] | None = None
         self.log_weight = nn.Parameter(torch.zeros(signs.shape))
         self.gains = nn.Parameter(torch.tensor(gains)[:, None].repeat(1, len(signs)))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        weight, odds = self.log_weight.exp(), inputs.clamp(-MAX_LOGIT, MAX_LOGIT).exp()
+    def _weights(self) -> tuple[Tensor, ...]:
+        """W+, W- and, for votes, W+ - W-. They take most of the time, so prediction keeps them."""
+        state = (self.log_weight.data_ptr(), self.log_weight._version)
+        is_fixed = not (self.training or torch.is_grad_enabled())
+        if is_fixed and self._kept and self._kept[0] == state:
+            return self._kept[1]
+        weight = self.log_weight.exp()
         positive, negative = weight * self.positive, weight * self.negative
+        weights = (positive, negative, positive - negative) if self.votes else (positive, negative)
+        self._kept = (state, weights) if is_fixed else None
+        return weights
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        (positive, negative, *signed), odds = (
+            self._weights(),
+            inputs.clamp(-MAX_LOGIT, MAX_LOGIT).exp(),
+        )
         message = self.gains[0] * F.linear(odds, positive).log1p()
         message = message - self.gains[1] * F.linear(odds, negative).log1p()
-        return (
-            message + self.vote * F.linear(inputs, positive - negative) if self.votes else message
-        )
+        return message + self.vote * F.linear(inputs, signed[0]) if signed else message
 
 
 class ResidualSINN(nn.Module):
