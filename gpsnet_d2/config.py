@@ -140,7 +140,7 @@ def load_config(path: str | Path | None, overrides: Sequence[Any] = ()) -> CfgNo
 
 
 def apply_overrides(cfg: CfgNode, overrides: Sequence[Any]) -> None:
-    """Merge KEY, VALUE pairs. A whole number will do where a float is expected."""
+    """Merge KEY, VALUE pairs. A whole number will do for a float, and one data set for a list."""
     if len(overrides) % 2:
         raise GPSNetError(f"overrides come in KEY VALUE pairs, not {list(overrides)}")
     for key, value in zip(overrides[::2], overrides[1::2], strict=True):
@@ -148,6 +148,9 @@ def apply_overrides(cfg: CfgNode, overrides: Sequence[Any]) -> None:
             current = reduce(getitem, key.split("."), cfg)
         except (KeyError, TypeError):
             raise GPSNetError(f"there is no config key {key}") from None
+        is_list = key.startswith("DATASETS.") and isinstance(current, tuple)
+        if is_list and isinstance(value, str) and not value.startswith(("(", "[")):
+            value = (value,)
         try:
             cfg.merge_from_list([key, float(value) if isinstance(current, float) else value])
         except (AssertionError, TypeError, ValueError):

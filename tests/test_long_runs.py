@@ -13,11 +13,13 @@ import torch
 from detectron2.engine import default_argument_parser
 
 from gpsnet_d2 import GPSNetError, SceneGraphMapper, SceneGraphTrainer
+from gpsnet_d2.data.shapes import VOCABULARY
 from gpsnet_d2.engine import runs
 from gpsnet_d2.engine.checkpoint import last_checkpoint, read_checkpoint
 from gpsnet_d2.layers.arm import AdaptiveReasoning
 from gpsnet_d2.layers.pairs import UnionFeatures
 from tests.helpers import HEAD, ROOT, run_script, shapes_config, train
+from tests.test_checkpoints import edited
 
 STEPS = 10_000
 
@@ -111,6 +113,13 @@ def test_resuming_needs_no_tag_but_the_same_model(tmp_path):
     assert (tmp_path / "model_final.pth").read_bytes() == before
     with pytest.raises(GPSNetError, match="cannot resume from .*final.pth: .* does not fit"):
         train(shapes_config(tmp_path, {f"{HEAD}.NODE_DIM": 32}), resume=True)
+
+
+def test_resuming_with_reordered_classes_is_refused(tmp_path):
+    train(shapes_config(tmp_path))
+    edited(path := tmp_path / "model_final.pth", path, objects=VOCABULARY.objects[::-1])
+    with pytest.raises(GPSNetError, match="other classes"):
+        train(shapes_config(tmp_path, {"SOLVER.MAX_ITER": 4, "MODEL.FINE_TUNE": True}), resume=True)
 
 
 def test_the_best_checkpoint_is_kept_across_a_resume(tmp_path, monkeypatch):

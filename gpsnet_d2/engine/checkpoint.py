@@ -1,5 +1,6 @@
 """Checkpoints that describe themselves, are written whole, and run no code when read."""
 
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -81,7 +82,8 @@ def _read(local: str, path: str | Path) -> dict[str, Any]:
         content = content if "model" in content else {"model": content}
         version = content.get(HEADER_KEY, {}).get("format_version", FORMAT_VERSION)
     except Exception as error:
-        cause = next((line for line in str(error).splitlines() if "GLOBAL" in line), error)
+        # torch's own message goes on to advise loading the file unsafely.
+        cause = next(iter(re.findall(r"GLOBAL \S+", str(error))), str(error).split(". ")[0])
         raise GPSNetError(f"{path} is damaged, or holds more than weights: {cause}") from None
     if version > FORMAT_VERSION:
         raise GPSNetError(f"{path} has format version {version}, which needs a newer gpsnet_d2")
@@ -132,6 +134,8 @@ def last_checkpoint(folder: str | Path) -> str:
 
 def load_model(cfg: CfgNode) -> Any:
     """The model of MODEL.WEIGHTS, ready to predict."""
+    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
+        raise GPSNetError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE}, but CUDA is not available")
     model = build_model(cfg).eval()
     checkpointer = SceneGraphCheckpointer(model)
     checkpointer.load(cfg.MODEL.WEIGHTS)

@@ -27,6 +27,8 @@ DETECTOR_FOLDER = "detector"
 
 def run(args: argparse.Namespace) -> Any:
     """Train or evaluate, given the arguments of Detectron2's `default_argument_parser`."""
+    if not args.config_file:
+        raise GPSNetError("give a --config-file, such as configs/shapes.yaml; see docs/training.md")
     cfg = load_config(args.config_file, args.opts or ())
     if args.eval_only:
         weights = load_config(args.config_file).MODEL.WEIGHTS
@@ -80,7 +82,8 @@ def train(cfg: CfgNode, *, resume: bool = False) -> Any:
     if resume and (latest := _shared_checkpoint(cfg.OUTPUT_DIR)):
         cfg = _starting_from(cfg, latest)
         cfg.MODEL.FINE_TUNE = False
-        configure_for_data(cfg)
+        if classifies(cfg):  # checks the graph, as FrequencyPriorHook checks the classes
+            configure_for_data(cfg)
         if cfg.SEED >= 0:  # or each restart would begin with the same batches
             done = read_checkpoint(latest).get("iteration", 0) + 1
             cfg.SEED += done * comm.get_world_size()
