@@ -77,7 +77,8 @@ class GivenObjects:
         if source.object_scores is not None and (source.object_scores < 0).any():
             yield "a score is negative; scores are multiplied, so they must be probabilities"
         for label in self.concepts.unknown(self.classes.unknown(self._labels(source))):
-            yield f"the model has no label {label!r}; {nearest(label, self.known)}; or use a label map"
+            hint = f"{nearest(label, self.known)}; or use a label map"
+            yield f"the model has no label {label!r}; {hint}"
 
     def encode(self, source: SceneGraph, size: tuple[int, int]) -> Instances:
         """The `given_objects` of `SceneGraphRCNN`, for a photograph of this height and width."""
