@@ -16,7 +16,8 @@ if find_spec("detectron2") is None:
 
 
 def silence_known_noise() -> None:
-    """0.6 calls meshgrid the old way, and iopath 0.1.9 logs a traceback of its unused telemetry."""
+    """0.6 calls torch in old ways, and iopath 0.1.9 logs a traceback of its unused telemetry."""
+    warnings.filterwarnings("ignore", "TypedStorage is deprecated", module="detectron2")
     warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
     logging.getLogger("iopath.common.file_io").addFilter(
         lambda record: "telemetry" not in record.getMessage()

@@ -11,6 +11,7 @@ from detectron2.data import DatasetCatalog
 
 from gpsnet_d2 import SceneGraphMapper, SceneGraphTrainer, register_scene_graph_dataset
 from gpsnet_d2.engine.checkpoint import read_checkpoint
+from gpsnet_d2.engine.launch import leave_process_group
 from tests import label_layouts
 from tests.helpers import (
     HEAD,
@@ -52,7 +53,8 @@ def train_as_rank(rank, shapes, folder):
     trainer.train()
     model = trainer.model.module
     torch.save(dict(model.named_parameters()) | model.roi_heads.state_dict(), folder / f"{rank}.pt")
-    torch.distributed.destroy_process_group()
+    del trainer
+    leave_process_group()
 
 
 def test_ranks_agree_when_one_has_no_objects_or_no_relations(shapes, tmp_path):

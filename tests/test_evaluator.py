@@ -15,6 +15,7 @@ from gpsnet_d2 import (
     write_graphs,
 )
 from gpsnet_d2.data.sources import load_dataset
+from gpsnet_d2.engine.launch import leave_process_group
 from gpsnet_d2.engine.runs import evaluate
 from gpsnet_d2.evaluation.box_ap import box_ap
 from gpsnet_d2.evaluation.measures import MEASURES
@@ -58,7 +59,7 @@ def evaluate_a_share(rank, folder):
     # In reverse, and overlapping by one, as a padding sampler would.
     if results := reference_results(slice(14, None, -1) if rank else slice(14, None)):
         (folder / f"{rank}.json").write_text(json.dumps(results))
-    torch.distributed.destroy_process_group()
+    leave_process_group()
 
 
 def test_two_processes_give_the_figures_of_one(tmp_path, monkeypatch):

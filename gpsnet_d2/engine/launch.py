@@ -1,6 +1,7 @@
 """Starting a run in one process or many: by Detectron2's launcher, on CPUs, or under torchrun."""
 
 import argparse
+import gc
 import os
 import socket
 import sys
@@ -75,8 +76,16 @@ def _join(
     distributed.init_process_group(backend, url, world_size=world, rank=first_rank + local_rank)
     create_local_process_group(per_machine)
     _reporting(job, args)
+    leave_process_group()
+
+
+def leave_process_group() -> None:
+    """Free the groups now: a gloo thread that outlives the interpreter aborts the process."""
     comm.synchronize()
     distributed.destroy_process_group()
+    comm._get_global_gloo_group.cache_clear()
+    comm._LOCAL_PROCESS_GROUP = None
+    gc.collect()  # a trainer's cycles hold the group too
 
 
 def _reporting(job: Job, args: argparse.Namespace) -> None:

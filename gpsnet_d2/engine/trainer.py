@@ -1,5 +1,6 @@
 """Detectron2's default trainer, made safe to leave alone, and set up for scene graphs."""
 
+import warnings
 import weakref
 from typing import Any
 
@@ -53,6 +54,8 @@ class Trainer(KeepsOptimizerState, DefaultTrainer):
         # Protocols that give boxes leave the RPN unused.
         options = {"broadcast_buffers": False, "find_unused_parameters": True}
         on_cpu = {"device_ids": None} if model.device.type == "cpu" else {}
+        # Channels-last gradients of small convolutions only cost DDP a copy.
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
         model = create_ddp_model(model, **options, **on_cpu)
         loader = self.prepare(unwrapped(model))
         self._trainer = GuardedLoop(model, loader, optimizer, amp=cfg.SOLVER.AMP.ENABLED)
