@@ -18,6 +18,7 @@ import msgspec
 from gpsnet_d2.errors import GPSNetError
 
 T = TypeVar("T")
+RESOURCES = Path(__file__).parent / "resources"
 # All that the weights and proposals of Detectron2's model zoo need.
 _PICKLE_NAMES = {
     ("collections", "OrderedDict"),
@@ -83,6 +84,11 @@ def read_text(path: Path) -> str:
         raise GPSNetError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise GPSNetError(f"{path}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines that are not blank, stripped."""
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
 def read_table(path: Path) -> tuple[list[str], list[tuple[str, list[str]]]]:

@@ -9,11 +9,11 @@ from detectron2.utils.file_io import PathHandler, PathManager
 
 from gpsnet_d2.config import load_config
 from gpsnet_d2.errors import GPSNetError, one_of
+from gpsnet_d2.files import RESOURCES
 
 _PACKAGE = Path(__file__).parent
 # Inside the package once installed; beside it in a checkout.
 _CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-_RESOURCES = _PACKAGE / "resources"
 STARTER_WEIGHTS = "gpsnet://starter.pth"
 
 
@@ -24,7 +24,7 @@ class _ShippedFiles(PathHandler):
         return ["gpsnet://"]
 
     def _get_local_path(self, path: str, **_: Any) -> str:
-        return str(_RESOURCES / path.removeprefix("gpsnet://"))
+        return str(RESOURCES / path.removeprefix("gpsnet://"))
 
     def _open(self, path: str, mode: str = "r", **_: Any) -> IO[Any]:
         return Path(self._get_local_path(path)).open(mode)

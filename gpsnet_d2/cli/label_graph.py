@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpsnet_d2.data.labels.sources import load_labelled_images
 from gpsnet_d2.errors import GPSNetError, one_of
-from gpsnet_d2.files import read_text, refuse_to_replace, replacing
+from gpsnet_d2.files import read_lines, refuse_to_replace, replacing
 from gpsnet_d2.structures import label_builders as builders
 from gpsnet_d2.structures.label_graph import LabelGraph
 
@@ -43,8 +43,7 @@ def _build(kind: str, source: str, wordnet: str) -> LabelGraph:
     if kind == "attributes":
         return builders.from_attribute_table(source)
     if kind == "hypernyms":
-        names = [line.strip() for line in read_text(Path(source)).splitlines() if line.strip()]
-        return builders.from_wordnet_hypernyms(names, folder=wordnet)
+        return builders.from_wordnet_hypernyms(read_lines(Path(source)), folder=wordnet)
     dataset = load_labelled_images(source)
     if kind == "cooccurrence":
         return builders.from_cooccurrence(dataset.graph.layers, dataset.labels)

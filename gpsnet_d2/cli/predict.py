@@ -14,6 +14,7 @@ from gpsnet_d2.cli.results import Results, key_of
 from gpsnet_d2.cli.workers import map_in_processes
 from gpsnet_d2.data.checks import check_boxes
 from gpsnet_d2.data.inputs import find_files, is_video, sources_in
+from gpsnet_d2.data.photographs import require_utf8_name
 from gpsnet_d2.engine.predictor import Request
 from gpsnet_d2.errors import GPSNetError, PhotographError
 from gpsnet_d2.files import replacing
@@ -67,10 +68,8 @@ def run(args: argparse.Namespace) -> int:
             yield Request(replace(source, file_name=os.path.realpath(source.path)), given=True)
         for path in paths:
             try:
-                path.encode()
+                require_utf8_name(path)
                 yield from (Request(*both) for both in sources_in(path, args.every))
-            except UnicodeEncodeError:
-                report(PhotographError(f"the name {path!a} is not UTF-8; rename the file"))
             except PhotographError as error:
                 report(error)
 

@@ -26,6 +26,14 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
         raise PhotographError(f"the photograph {path} is unreadable: {error}") from None
 
 
+def require_utf8_name(path: str) -> None:
+    """A graph file cannot hold any other name, and OpenCV crashes on one."""
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        raise PhotographError(f"the name {path!a} is not UTF-8; rename the file") from None
+
+
 def read_photograph(
     path: str | Path, *, ignore_exif: bool = False, short_side: int | None = None
 ) -> np.ndarray:

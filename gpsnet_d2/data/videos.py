@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gpsnet_d2.data.photographs import require_utf8_name
 from gpsnet_d2.errors import PhotographError
 
 SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"}
@@ -22,8 +23,7 @@ class Video:
     def __init__(self, path: str) -> None:
         if not Path(path).is_file():
             raise PhotographError(f"the video {path} is missing")
-        if path != path.encode(errors="replace").decode():  # OpenCV would crash
-            raise PhotographError(f"the name {path!a} is not UTF-8; rename the file")
+        require_utf8_name(path)
         # We name a broken file ourselves. FFmpeg and OpenCV would add pages of their own.
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
         os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")

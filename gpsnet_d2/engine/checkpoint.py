@@ -68,12 +68,17 @@ class Header:
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """A .pth or .pkl file, or URL, as a dict with the weights under "model"."""
-    return _read(PathManager.get_local_path(str(path).split("?matching_heuristics")[0]), path)
+    return _read(_locate(path), path)
+
+
+def _locate(path: str | Path) -> str:
+    local = PathManager.get_local_path(str(path).split("?matching_heuristics")[0])
+    if not Path(local).is_file():
+        raise GPSNetError(f"the checkpoint {path} does not exist")
+    return local
 
 
 def _read(local: str, path: str | Path) -> dict[str, Any]:
-    if not Path(local).is_file():
-        raise GPSNetError(f"the checkpoint {path} does not exist")
     try:
         if local.endswith(".pkl"):
             content = read_pickled_arrays(Path(local))
@@ -183,7 +188,7 @@ class SceneGraphCheckpointer(DetectionCheckpointer):
 
     def load(self, path: str, *args: Any, **kwargs: Any) -> Any:
         if path:
-            read_checkpoint(path)  # for our message, if it is missing or damaged
+            _locate(path)  # for our message, if it is missing
         return super().load(path, *args, **kwargs)
 
     def _load_file(self, filename: str) -> Any:

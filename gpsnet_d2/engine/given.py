@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch
 from detectron2.structures import Boxes, Instances
 
 from gpsnet_d2.errors import GPSNetError, nearest
-from gpsnet_d2.files import read_json
+from gpsnet_d2.files import RESOURCES, read_json
 from gpsnet_d2.structures.problems import faults_of
 from gpsnet_d2.structures.scene_graph import SceneGraph
 from gpsnet_d2.structures.vocabulary import UNKNOWN, NameIndex, Vocabulary
@@ -22,7 +21,7 @@ LabelMap = dict[str, str | None]
 def read_label_map(source: str | Path) -> LabelMap:
     """A JSON file, or "coco": COCO's names to the starter model's."""
     if str(source).lower() == "coco":
-        source = str(files("gpsnet_d2") / "resources/coco_to_vrd.json")
+        source = RESOURCES / "coco_to_vrd.json"
     return read_json(Path(source), LabelMap, unique_keys=True)
 
 

@@ -52,7 +52,7 @@ class LabelPredictor:
         with torch.no_grad():
             logits = self.model([self.mapper(record) | {"given": known}])[0]["label_logits"]
         scores = np.where(known < 0, logits.double().sigmoid().cpu().numpy(), known)
-        layers = np.split(scores, np.cumsum(self.graph.sizes)[:-1])
+        layers = self.graph.split(scores)
         return {
             layer: {names[n]: float(own[n]) for n in np.argsort(-own, kind="stable")}
             for (layer, names), own in zip(self.graph.layers.items(), layers, strict=True)
@@ -72,9 +72,7 @@ class LabelPredictor:
             raise GPSNetError(f"{graph.labels[min(both)]!r} is given as both true and false")
         known = np.full(len(graph.labels), -1, np.int8)
         known[true] = 1
-        for own, signs in zip(
-            np.split(known, np.cumsum(graph.sizes)[:-1]), graph.within, strict=True
-        ):
+        for own, signs in zip(graph.split(known), graph.within, strict=True):
             own[(own < 0) & (signs[own > 0] < 0).any(axis=0)] = 0
         known[false] = 0
         return known

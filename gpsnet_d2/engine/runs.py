@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> Any:
         setup_logger(cfg.OUTPUT_DIR, name="gpsnet_d2")
     else:  # it would only repeat the main process
         logging.disable(logging.WARNING)
-    logged = cfg.clone()
+    logged = cfg.clone()  # without the whole text of a label graph, which is added next
     configure_for_data(cfg, training=not args.eval_only)
     if not classifies(cfg):
         check_data([*(() if args.eval_only else cfg.DATASETS.TRAIN), *cfg.DATASETS.TEST])

@@ -62,9 +62,9 @@ class LabelEvaluator(DatasetEvaluator):
         if not comm.is_main_process():
             return None
         logits = {row: own for part in parts for row, own in part.items()}
-        rows, ends = sorted(logits), np.cumsum(self.graph.sizes)[:-1]
-        scores = np.split(np.stack([logits[row] for row in rows]), ends, axis=1)
-        labels = np.split(self.labels[rows], ends, axis=1)
+        rows = sorted(logits)
+        scores = self.graph.split(np.stack([logits[row] for row in rows]))
+        labels = self.graph.split(self.labels[rows])
         figures = {
             f"{measure}_{layer}": value
             for number, layer in enumerate(self.graph.layers)

@@ -152,9 +152,11 @@ class RelationHead(nn.Module):
         fractions, images = boxes / places[:, :4], places[:, 4]
 
         one_hot = given[:, None] == torch.arange(logits.shape[1], device=given.device)
-        guess, concepts = logits.detach(), torch.cat(list(map(_concepts_given, graphs)))
-        if self.object_concepts is not None and self.object_concepts.inference is not None:
-            guess = self.object_concepts.restrict(guess, concepts)
+        guess, refiner = logits.detach(), self.object_concepts
+        if refiner is not None:
+            concepts = torch.cat(list(map(_concepts_given, graphs)))
+            if refiner.inference is not None:
+                guess = refiner.restrict(guess, concepts)
         class_scores = torch.where(given[:, None] >= 0, one_hot, guess.softmax(dim=1))
         nodes = (
             self.from_appearance(appearance)
@@ -166,8 +168,8 @@ class RelationHead(nn.Module):
             nodes = layer(nodes, batch, unions)
         logits = logits + self.object_head(nodes)
         inferred = None
-        if self.object_concepts is not None:
-            logits, inferred = self.object_concepts(logits, nodes, concepts)
+        if refiner is not None:
+            logits, inferred = refiner(logits, nodes, concepts)
         coarser = repeat(None) if inferred is None else inferred.split(sizes)
         first_pairs = accumulate(map(len, pairs), initial=0)
         columns = (values.split(sizes) for values in (nodes, logits, fractions))

@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +12,7 @@ import msgspec
 import numpy as np
 
 from gpsnet_d2.errors import GPSNetError, nearest
-from gpsnet_d2.files import parse_json, read_json, replacing
+from gpsnet_d2.files import RESOURCES, parse_json, read_json, replacing
 from gpsnet_d2.structures.exports import dot_text
 from gpsnet_d2.structures.vocabulary import UNKNOWN, NameIndex, fold
 
@@ -100,6 +99,10 @@ class LabelGraph:
     def labels(self) -> list[str]:
         """Of all layers, in one sequence."""
         return [label for labels in self.layers.values() for label in labels]
+
+    def split(self, values: np.ndarray) -> list[np.ndarray]:
+        """(..., labels of all layers) -> a view for each layer."""
+        return np.split(values, np.cumsum(self.sizes)[:-1], axis=-1)
 
     def layer_number(self, name: str) -> int:
         if (number := self._layer_index[name]) == UNKNOWN:
@@ -208,7 +211,7 @@ class LabelGraph:
     def load(cls, source: str | Path) -> "LabelGraph":
         """From a file, one of SHIPPED, or INLINE and the text."""
         if (source := str(source)) in SHIPPED:
-            source = str(files("gpsnet_d2") / f"resources/{source}.json")
+            source = str(RESOURCES / f"{source}.json")
         if source.startswith(INLINE):
             try:
                 content = parse_json(source.removeprefix(INLINE).encode(), _File)

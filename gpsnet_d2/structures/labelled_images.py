@@ -53,7 +53,7 @@ class LabelledImages:
         Args:
             strict: a label that `graph` lacks is an error; otherwise it is left out.
         """
-        own_layers = np.split(self.labels, np.cumsum(self.graph.sizes)[:-1], axis=1)
+        own_layers = self.graph.split(self.labels)
         columns: dict[int, np.ndarray] = {}
         for (name, names), own in zip(self.graph.layers.items(), own_layers, strict=True):
             layer = graph.layer_number(name)

@@ -23,7 +23,6 @@ class WordNet:
             raise GPSNetError(
                 f"{folder} holds no WordNet. Name its `dict` folder, or `apt install wordnet-base`"
             )
-        self.folder = folder
         self.index, self.synsets, self.plurals = (
             dict(line.split(" ", 1) for line in read_text(folder / name).split("\n") if " " in line)
             for name in ("index.noun", "data.noun", "noun.exc")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from gpsnet_d2.errors import GPSNetError
-from gpsnet_d2.files import read_text
+from gpsnet_d2.files import read_lines
 from gpsnet_d2.structures.label_builders import from_attributes
 from gpsnet_d2.structures.labelled_images import LabelledImages
 
@@ -15,7 +15,7 @@ HISTOGRAM_BINS = 2000
 
 
 def _numbered_names(path: Path) -> list[str]:
-    return [line.split()[-1] for line in read_text(path).splitlines() if line.strip()]
+    return [line.split()[-1] for line in read_lines(path)]
 
 
 def read(folder: Path, split: str) -> LabelledImages:

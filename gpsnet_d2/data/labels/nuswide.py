@@ -5,13 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from gpsnet_d2.errors import GPSNetError
-from gpsnet_d2.files import read_text
+from gpsnet_d2.files import read_lines
 from gpsnet_d2.structures.label_graph import LabelGraph
 from gpsnet_d2.structures.labelled_images import LabelledImages
-
-
-def _lines(path: Path) -> list[str]:
-    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
 def _marks(path: Path, shape: tuple[int, int]) -> np.ndarray:
@@ -26,16 +22,16 @@ def _marks(path: Path, shape: tuple[int, int]) -> np.ndarray:
 
 def read(folder: Path, split: str) -> LabelledImages:
     split = split.title()
-    names = _lines(folder / f"ImageList/{split}Imagelist.txt")
+    names = read_lines(folder / f"ImageList/{split}Imagelist.txt")
     layers, columns = {}, []
     for layer, listing, marks in (
         ("groups", "Groups/GroupList.txt", f"Groups/{split}_Groups.dat"),
         ("tags", "NUS_WID_Tags/TagList1k.txt", f"NUS_WID_Tags/{split}_Tags1k.dat"),
     ):
         if layer == "tags" or (folder / listing).exists():
-            layers[layer] = _lines(folder / listing)
+            layers[layer] = read_lines(folder / listing)
             columns.append(_marks(folder / marks, (len(names), len(layers[layer]))))
-    layers["concepts"] = _lines(
+    layers["concepts"] = read_lines(
         next(folder.glob("Concepts*/Concepts81.txt"), folder / "Concepts81.txt")
     )
     columns += [
