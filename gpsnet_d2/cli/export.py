@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     graphs = read_graphs(args.graphs)
     graphs = map(highlights, graphs) if args.confident else graphs
     if kind == ".html":
-        return int(export_report(graphs, args.output) > 0)
+        return int(export_report(graphs, args.output, args.overwrite) > 0)
     with replacing(args.output) as file:
         if kind == ".csv":  # the BOM tells Excel that this is UTF-8
             file.write(SceneGraph("", "", [], [], [], []).to_csv().encode("utf-8-sig"))
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def export_report(graphs: Iterable[SceneGraph], path: Path) -> int:
+def export_report(graphs: Iterable[SceneGraph], path: Path, overwrite: bool) -> int:
     """Returns how many photographs could not be read. They are named, and left out."""
     failures = 0
 
@@ -44,5 +44,5 @@ def export_report(graphs: Iterable[SceneGraph], path: Path) -> int:
                 print(f"error: {graph.place}: {error}", file=sys.stderr)
                 failures += 1
 
-    write_report(path, readable())
+    write_report(path, readable(), overwrite=overwrite)
     return failures

@@ -87,7 +87,8 @@ def run(args: argparse.Namespace) -> int:
                 count += 1
     print(f"{results.graphs} holds {count} of {count + failures} graphs", file=sys.stderr)
     if count and not args.no_pictures:
-        failures += export_report(read_graphs(results.graphs), results.report)
+        overwrite = args.overwrite or results.continues
+        failures += export_report(read_graphs(results.graphs), results.report, overwrite)
         print(f"To browse them, open {results.report}", file=sys.stderr)
     return int(failures > 0)
 

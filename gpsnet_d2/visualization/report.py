@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gpsnet_d2.files import replacing
+from gpsnet_d2.files import refuse_to_replace, replacing
 from gpsnet_d2.structures.scene_graph import SceneGraph
 from gpsnet_d2.visualization.canvas import COLOURS
 from gpsnet_d2.visualization.highlights import MAX_TRIPLETS, confident_score, distinct_rows
@@ -60,13 +60,18 @@ def page_paths(path: Path) -> Iterator[Path]:
     yield from (path.with_stem(f"{path.stem}_{number}") for number in count(2))
 
 
-def write_report(path: Path, photographs: Iterable[tuple[SceneGraph, np.ndarray]]) -> None:
+def write_report(
+    path: Path, photographs: Iterable[tuple[SceneGraph, np.ndarray]], *, overwrite: bool = False
+) -> None:
     """Write `path`, and further pages beside it as needed. Photographs are (H, W, 3) RGB."""
+    refuse_to_replace(path, overwrite)
     template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     cards, paths = (_card(*both) for both in photographs), page_paths(path)
     page, previous, path = list(islice(cards, PHOTOGRAPHS_PER_PAGE)), None, next(paths)
     while True:
         peeked, following = list(islice(cards, 1)), next(paths)
+        if peeked:  # before a page links to it
+            refuse_to_replace(following, overwrite)
         links = {"previous": previous, "next": following.name if peeked else None}
         # Without a "<", no name can end the script element that holds the data.
         data = json.dumps({"cards": page, "links": links, "shown": MAX_TRIPLETS})
