@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import io
 import json
 import os
 import pickle
@@ -77,13 +76,20 @@ def read_json(path: Path, schema: type[T], *, unique_keys: bool = False) -> T:
         raise GPSNetError(f"{path}: {error}") from None
 
 
-def read_text(path: Path) -> str:
+@contextmanager
+def _opened_as_text(path: Path) -> Iterator[IO[str]]:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
     except OSError as error:
         raise GPSNetError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise GPSNetError(f"{path}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_text(path: Path) -> str:
+    with _opened_as_text(path) as file:
+        return file.read()
 
 
 def read_lines(path: Path) -> list[str]:
@@ -91,21 +97,31 @@ def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
-def read_table(path: Path) -> tuple[list[str], list[tuple[str, list[str]]]]:
-    """A CSV file's header, and the place and cells of each row that is not empty.
+def read_rows(path: Path, header_word: str = "") -> Iterator[tuple[int, list[str]]]:
+    """The line number and stripped cells of each row of a CSV file that is not empty.
 
-    The separator is the comma, semicolon or tab that is commonest in the header.
+    The separator is the one that is commonest in the header: below it, a decimal comma can
+    outnumber it. The header is the first line that holds `header_word`.
     """
-    text = read_text(path)
-    if "\0" in text:
-        raise GPSNetError(f"{path}: not UTF-8 text; save the file as UTF-8")
-    separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        rows = [(f"{path}:{reader.line_num}", [cell.strip() for cell in row]) for row in reader]
-    except csv.Error as error:
-        raise GPSNetError(f"{path}:{reader.line_num}: {error}") from None
-    if len(rows := [row for row in rows if any(row[1])]) < 2:
+    with _opened_as_text(path) as file:
+        start = [line for line in file.readlines(4096) if line.strip()]
+        if any("\0" in line for line in start):  # UTF-16 without a BOM
+            raise UnicodeError
+        header = next((line for line in start if header_word in line.lower()), "".join(start))
+        file.seek(0)
+        separator = max(",;\t|", key=header.count)
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            for row in reader:
+                if any(cells := [cell.strip() for cell in row]):
+                    yield reader.line_num, cells
+        except csv.Error as error:
+            raise GPSNetError(f"{path}:{reader.line_num}: {error}") from None
+
+
+def read_table(path: Path) -> tuple[list[str], list[tuple[str, list[str]]]]:
+    """A CSV file's header, and the place and cells of each row that is not empty."""
+    if len(rows := [(f"{path}:{line}", cells) for line, cells in read_rows(path)]) < 2:
         raise GPSNetError(f"{path}: a table needs a header, and rows under it")
     (first, header), *rows = rows
     width = max(number for number, name in enumerate(header, 1) if name)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from gpsnet_d2 import read_graphs
-from gpsnet_d2.data.inputs import pixels_of
+from gpsnet_d2.data.inputs import find_files, pixels_of
 from gpsnet_d2.structures.scene_graph import Cut
 from tests.helpers import content, gpsnet, run_script, score, write_lines
 
@@ -38,6 +38,15 @@ def test_a_folder_of_awkward_photographs(predict, shapes, tmp_path):
     assert len(graphs) == len(list((tmp_path / "out/pictures").iterdir())) == 4
     assert {graph.cuts for graph in graphs} == {(Cut(100, 1),)}
     assert "holds 4 of 6" in predict(tmp_path, "--resume")[1]
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    for name in ("mine/a.jpg", "disk/b.jpg"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    for link, target in (("mine/more", "disk"), ("mine/again", "disk"), ("disk/back", "mine")):
+        (tmp_path / link).symlink_to(tmp_path / target)
+    assert [Path(path).name for path in find_files([tmp_path / "mine"])] == ["a.jpg", "b.jpg"]
 
 
 def test_results_are_kept_and_an_interrupted_run_continues(predict, capsys, shapes, tmp_path):

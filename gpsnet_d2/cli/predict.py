@@ -5,7 +5,9 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 
+import torch
 from tqdm import tqdm
 
 from gpsnet_d2 import SceneGraphPredictor
@@ -77,7 +79,15 @@ def run(args: argparse.Namespace) -> int:
         count = len(done)
         pending = (request for request in requests() if key_of(request.source) not in done)
         size = worker.predictor.batch_size
-        outcomes = map_in_processes(worker, results, pending, size, args.processes)
+        batches = iter(lambda: list(islice(pending, size)), [])
+        if args.processes == 1:
+            outcomes = chain.from_iterable(map(worker, batches))
+        else:
+            del worker  # it has checked the input; each process loads a model of its own
+            torch.cuda.empty_cache()
+            outcomes = chain.from_iterable(
+                map_in_processes(Worker, results, batches, args.processes)
+            )
         for outcome in tqdm(outcomes, total=total, initial=count, unit="graph", disable=None):
             if isinstance(outcome, PhotographError):
                 report(outcome)

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from itertools import islice
 from multiprocessing import get_context, parent_process
 from os import _exit
 from threading import Thread
@@ -38,23 +37,14 @@ def _work(batch: list[Any]) -> list[Any]:
 
 
 def map_in_processes(
-    worker: Callable[[list[Any]], list[Any]],
-    settings: Any,
-    items: Iterator[Any],
-    batch_size: int,
-    processes: int,
-) -> Iterator[Any]:
-    """Each process builds its own `type(worker)(settings, GPU number or None)`."""
-    batches = iter(lambda: list(islice(items, batch_size)), [])
-    if processes == 1:
-        for batch in batches:
-            yield from worker(batch)
-        return
+    kind: Any, settings: Any, batches: Iterator[list[Any]], processes: int
+) -> Iterator[list[Any]]:
+    """Each process builds its own `kind(settings, GPU number or None)`, and calls it on batches."""
     context = get_context("spawn")
     numbers = context.SimpleQueue()
     for number in range(processes):
         numbers.put(number)
-    arguments = (type(worker), settings, max(torch.get_num_threads() // processes, 1), numbers)
+    arguments = (kind, settings, max(torch.get_num_threads() // processes, 1), numbers)
     with ProcessPoolExecutor(processes, context, _start, arguments) as pool:
         # Only a few batches wait at a time, so that a long video never fills the memory.
         waiting: deque[Future[list[Any]]] = deque()
@@ -62,8 +52,8 @@ def map_in_processes(
             for batch in batches:
                 waiting.append(pool.submit(_work, batch))
                 if len(waiting) > 2 * processes:
-                    yield from waiting.popleft().result()
+                    yield waiting.popleft().result()
             while waiting:
-                yield from waiting.popleft().result()
+                yield waiting.popleft().result()
         except BrokenProcessPool:
             raise GPSNetError("a process died, perhaps of too little memory; --resume") from None

@@ -27,9 +27,14 @@ def _files_in(folder: Path) -> Iterator[str]:
     def fail(error: OSError) -> None:
         raise GPSNetError(f"{error.filename}: {error.strerror}")
 
-    for parent, folders, names in os.walk(folder, onerror=fail):
+    visited = set()
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:  # links may form a loop
+            folders.clear()
+            continue
+        visited.add(real)
         skipped = PICTURE_FOLDER if RESULTS_FILE in names else None
-        folders[:] = [name for name in folders if name[0] != "." and name != skipped]
+        folders[:] = sorted(name for name in folders if name[0] != "." and name != skipped)
         for name in names:
             if name[0] != "." and (Path(name).suffix.lower() in SUFFIXES or is_video(name)):
                 yield str(Path(parent, name))

@@ -1,9 +1,7 @@
 """Open Images' own relationship CSV files."""
 
-import csv
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -12,6 +10,7 @@ import numpy as np
 
 from gpsnet_d2.data.formats.common import Splits, distinct_names, first_existing, stored_size
 from gpsnet_d2.errors import GPSNetError
+from gpsnet_d2.files import read_rows
 from gpsnet_d2.structures.problems import Problems
 from gpsnet_d2.structures.scene_graph import SceneGraph, SceneGraphDataset, vocabulary_of
 from gpsnet_d2.structures.vocabulary import Vocabulary, fold
@@ -36,29 +35,10 @@ def _split_of(path: Path) -> str:
     return match[0] if match else ""
 
 
-def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, with their line numbers."""
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            start = [line for line in file.readlines(4096) if line.strip()]
-            # The header decides: below it, a decimal comma can outnumber the separator.
-            header = next((line for line in start if "label" in line.lower()), "".join(start))
-            separator = max(",;\t|", key=header.count)
-            file.seek(0)
-            reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
-            for row in reader:
-                if any(cells := [cell.strip() for cell in row]):
-                    yield reader.line_num, cells
-    except UnicodeDecodeError:
-        raise GPSNetError(f"{path}: not UTF-8 text; save the file as UTF-8") from None
-    except (OSError, csv.Error) as error:
-        raise GPSNetError(f"{path}: {error}") from None
-
-
 def _listing(folder: Path, *patterns: str) -> dict[str, str]:
     """The first two columns, id and name, of the first file that fits a pattern."""
     path = next(chain.from_iterable(sorted(folder.glob(pattern)) for pattern in patterns), None)
-    rows = [row for _, row in _rows(path) if row[0] != "LabelName"] if path else []
+    rows = [row for _, row in read_rows(path, "label") if row[0] != "LabelName"] if path else []
     return {row[0]: row[:2][-1] for row in rows}
 
 
@@ -68,7 +48,7 @@ def read(path: Path, problems: Problems) -> SceneGraphDataset:
     classes = dict(zip(classes, distinct_names(list(classes.values())), strict=True))
     predicates = [p for p in _listing(folder, "*relationships-description.csv") if p != ATTRIBUTE]
 
-    rows = _rows(path)
+    rows = read_rows(path, "label")
     # A spreadsheet may put a title, or a line such as `sep=;`, above the header.
     headers = ((n, [fold(name).replace(" ", "") for name in row]) for n, row in islice(rows, 10))
     line, header = next(((n, names) for n, names in headers if "imageid" in names), (1, []))
