@@ -121,16 +121,19 @@ def read_rows(path: Path, header_word: str = "") -> Iterator[tuple[int, list[str
 
 def read_table(path: Path) -> tuple[list[str], list[tuple[str, list[str]]]]:
     """A CSV file's header, and the place and cells of each row that is not empty."""
-    if len(rows := [(f"{path}:{line}", cells) for line, cells in read_rows(path)]) < 2:
+    # Some programs put `sep=;` first, for Excel.
+    if len(rows := [row for row in read_rows(path) if row[1][0].lower() != "sep="]) < 2:
         raise GPSNetError(f"{path}: a table needs a header, and rows under it")
     (first, header), *rows = rows
     width = max(number for number, name in enumerate(header, 1) if name)
     if repeated := [name for name, count in Counter(header[:width]).items() if count > 1]:
-        raise GPSNetError(f"{first}: the header has {repeated[0]!r} twice")
-    for place, cells in rows:
+        raise GPSNetError(f"{path}:{first}: the header has {repeated[0]!r} twice")
+    for line, cells in rows:
         if len(cells) < width or any(cells[width:]):
-            raise GPSNetError(f"{place}: {len(cells)} cells, but the header has {width}")
-    return header[:width], [(place, cells[:width]) for place, cells in rows]
+            raise GPSNetError(
+                f"{path}:{line}: {len(cells)} cells, but the header, on line {first}, has {width}"
+            )
+    return header[:width], [(f"{path}:{line}", cells[:width]) for line, cells in rows]
 
 
 class _ArraysOnly(pickle.Unpickler):

@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image
 
-from tests.helpers import gpsnet, write_lines
+from tests.helpers import gpsnet, run_script, write_lines
 
 
 def line(folder, name, box=(10, 10, 150, 60), **changes):
@@ -17,6 +17,14 @@ def test_a_clean_set_is_summarised_and_drawn(capsys, shapes, tmp_path):
     assert "40 photographs" in output
     assert "commonest: left of" in output
     assert len(list(tmp_path.glob("*/*.jpg"))) == 6
+
+
+def test_a_terminal_that_cannot_show_a_name(tmp_path):
+    relations = [{"subject": 0, "predicate": "на", "object": 1}]
+    path = write_lines(tmp_path / "g.jsonl", line(tmp_path, "a.jpg", relations=relations))
+    process = run_script("gpsnet", "check", path, PYTHONIOENCODING="ascii")
+    assert process.returncode == 0, process.stderr
+    assert r"\u043d\u0430" in process.stdout
 
 
 def test_every_problem_is_reported_at_once_with_its_line(capsys, tmp_path):

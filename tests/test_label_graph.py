@@ -108,6 +108,22 @@ def test_an_attribute_table(tmp_path):
         label_builders.from_attribute_table(path)
 
 
+@pytest.mark.parametrize("start", ["", "\ufeff", "\r\n", "sep={}\r\n"])
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_table_as_spreadsheets_save_it(start, separator, tmp_path):
+    text = start + 'class{}"wet"{}\r\n\r\n"seal, grey"{}1{}\r\nzebra{} 0{}\r\n{}{}\r\n'
+    (path := tmp_path / "table.csv").write_bytes(text.replace("{}", separator).encode())
+    graph = label_builders.from_attribute_table(path)
+    assert graph.labels == ["seal, grey", "zebra", "wet"]
+    assert graph.between[0].tolist() == [[1], [-1]]
+
+
+def test_a_title_above_a_table_is_named(tmp_path):
+    (path := tmp_path / "table.csv").write_text("\nMy animals\nclass wet\nseal,1\n")
+    with pytest.raises(GPSNetError, match="csv:4: 2 cells, but the header, on line 2, has 1"):
+        label_builders.from_attribute_table(path)
+
+
 def test_cooccurrence_recovers_a_hierarchy_and_ignores_chance():
     rng = np.random.default_rng(0)
     fine = rng.integers(0, 6, 500)

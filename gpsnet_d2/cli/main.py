@@ -1,6 +1,7 @@
 """The arguments of `gpsnet`."""
 
 import argparse
+import io
 import math
 import signal
 import sys
@@ -119,6 +120,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be outside the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return import_module(f"gpsnet_d2.cli.{args.command.replace('-', '_')}").run(args) or 0
     except BrokenPipeError:  # as in `gpsnet check ... | head`
