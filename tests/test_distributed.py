@@ -105,6 +105,7 @@ def test_two_processes_on_one_machine(job, barely_trained, tmp_path):
     options = ("--num-gpus", 2, "--dist-url", "auto")
     process = run_script("train_net.py", *CONFIG, *options, *job, "OUTPUT_DIR", tmp_path)
     assert process.returncode == 0, process.stderr
+    assert "find_unused_parameters" not in process.stderr
     assert "World size: 2" in process.stdout
     assert_as_in_one_process(job, tmp_path, barely_trained)
 

@@ -37,6 +37,19 @@ _FROZEN_PREFIXES = {
 }
 
 
+def _distributed(model: Any) -> Any:
+    # Protocols that give boxes leave the RPN unused, and a batch may leave other parts.
+    options = {"broadcast_buffers": False, "find_unused_parameters": True}
+    on_cpu = {"device_ids": None} if model.device.type == "cpu" else {}
+    # Channels-last gradients of small convolutions only cost DDP a copy.
+    warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
+    # DDP warns, from C++, about a step that uses every parameter. It alone keeps this one.
+    model.never_used = nn.Parameter(torch.zeros(1, device=model.device))
+    wrapped = create_ddp_model(model, **options, **on_cpu)
+    del model.never_used
+    return wrapped
+
+
 class Trainer(KeepsOptimizerState, DefaultTrainer):
     """What scene graphs and label graphs share. It takes a config from `configure_for_data`."""
 
@@ -51,12 +64,7 @@ class Trainer(KeepsOptimizerState, DefaultTrainer):
             )
         model = self.build_model(cfg)
         optimizer = self.build_optimizer(cfg, model)
-        # Protocols that give boxes leave the RPN unused.
-        options = {"broadcast_buffers": False, "find_unused_parameters": True}
-        on_cpu = {"device_ids": None} if model.device.type == "cpu" else {}
-        # Channels-last gradients of small convolutions only cost DDP a copy.
-        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
-        model = create_ddp_model(model, **options, **on_cpu)
+        model = _distributed(model)
         loader = self.prepare(unwrapped(model))
         self._trainer = GuardedLoop(model, loader, optimizer, amp=cfg.SOLVER.AMP.ENABLED)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
