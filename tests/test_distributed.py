@@ -150,6 +150,20 @@ def test_an_error_ends_every_process_with_its_message(job, tmp_path):
     assert "Traceback" not in process.stderr
 
 
+def test_a_photograph_that_one_loading_process_cannot_read(shapes, tmp_path):
+    lines = [json.loads(line) for line in (shapes / "train.jsonl").read_text().splitlines()[:8]]
+    lines = [line | {"file_name": str(shapes / line["file_name"])} for line in lines]
+    whole = (shapes / lines[0]["file_name"]).read_bytes()
+    (cut := tmp_path / "cut.jpg").write_bytes(whole[: len(whole) * 2 // 3])
+    train = write_lines(tmp_path / "train.jsonl", lines[0] | {"file_name": cut.name}, *lines[1:])
+    settings = ("DATASETS.TRAIN", train, "DATASETS.TEST", [], "MODEL.DEVICE", "cpu")
+    settings += ("SOLVER.MAX_ITER", 9, "DATALOADER.NUM_WORKERS", 1, "OUTPUT_DIR", tmp_path)
+    process = run_script("train_net.py", *CONFIG, "--num-gpus", 2, "--dist-url", "auto", *settings)
+    assert process.returncode == 1
+    assert f"error: the photograph {cut} is unreadable" in process.stderr
+    assert "read_photograph" not in process.stderr
+
+
 def test_a_label_graph_in_two_processes(tmp_path):
     table = [str(label_layouts.write_table(tmp_path / "mine"))]
     settings = ["MODEL.TIMM.WEIGHTS", "", "INPUT.MIN_SIZE_TEST", 32, "SOLVER.MAX_ITER", 2]

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import os
 import socket
 import sys
@@ -41,6 +42,8 @@ def launch(job: Job, args: argparse.Namespace) -> None:
         raise GPSNetError(f"--machine-rank counts from 0, below --num-machines {machines}")
     if url == "auto" and machines > 1:
         raise GPSNetError("several machines need --dist-url tcp://FIRST_MACHINE:PORT")
+    # When one process fails, it has said why; that the others are stopped is no news.
+    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
     try:
         if on_gpus or per_machine * machines == 1:
             launch_on_gpus(_reporting, per_machine, machines, args.machine_rank, url, (job, args))
@@ -93,4 +96,5 @@ def _reporting(job: Job, args: argparse.Namespace) -> None:
     try:
         job(args)
     except (GPSNetError, OSError) as error:
-        sys.exit(f"error: {error}")
+        # One from a loading process has that process's traceback before its message.
+        sys.exit("error: " + str(error).rpartition(f"{type(error).__name__}: ")[2].rstrip())
