@@ -84,7 +84,7 @@ def test_fine_tuning_keeps_what_shared_names_have_learnt(barely_trained, tmp_pat
         ("relation_head.from_classes.weight", lambda weight: weight.T),
     ):
         before, after = (arrange(own[f"roi_heads.{key}"]) for own in (old, new))
-        assert torch.equal(after[rows], before[[0, 2, 4]])
+        assert torch.equal(after[rows].cpu(), before[[0, 2, 4]])
     frozen = SceneGraphTrainer(shapes_config(tmp_path, settings | {"MODEL.FREEZE": "detector"}))
     with pytest.raises(GPSNetError, match="would freeze untrained weights"):
         frozen.resume_or_load(resume=False)

@@ -61,7 +61,7 @@ def test_a_coarse_label_steers_the_fine_one_and_concepts_are_reported(weights, t
 
 
 def test_inference_refines_the_logits(weights):
-    refiner = SceneGraphPredictor(weights).model.roi_heads.relation_head.object_concepts
+    refiner = SceneGraphPredictor(weights).model.cpu().roi_heads.relation_head.object_concepts
     logits, features = torch.randn(6, 5), torch.randn(6, 64)
     assert not torch.equal(refiner(logits, features)[0][:, :-1], logits[:, :-1])
 

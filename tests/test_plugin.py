@@ -116,7 +116,7 @@ def test_relations_train_on_a_users_frozen_detector(tmp_path, name):
     train(override(cfg, ours | frozen))
 
     predictor = DefaultPredictor(config_from_checkpoint(tmp_path / "model_final.pth"))
-    weights = predictor.model.state_dict()
+    weights = {key: value.cpu() for key, value in predictor.model.state_dict().items()}
     for key, value in detector.state_dict().items():
         assert torch.equal(weights[key.replace("heads.res5", "heads.box_head.res5")], value.cpu())
     assert len(predictor(IMAGE)["instances"].pred_relations.pairs)

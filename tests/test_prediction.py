@@ -50,7 +50,7 @@ def test_both_predictors_agree(trained, predictor, truth, image):
     relations = DefaultPredictor(config_from_checkpoint(trained))(image)["instances"].pred_relations
     for graph in (predictor(image), predictor(truth.path)):
         assert graph.pairs.tolist() == relations.pairs.tolist()
-        np.testing.assert_allclose(graph.relation_scores, relations.scores, rtol=1e-5)
+        np.testing.assert_allclose(graph.relation_scores, relations.scores.cpu(), rtol=1e-5)
 
 
 def test_a_batch_gives_what_each_image_gives_alone(trained, truth, image):
@@ -76,7 +76,9 @@ def test_features_are_what_the_classifiers_read(trained, predictor, truth):
     describing = SceneGraphPredictor(trained, settings, features=True)
     head, read = describing.model.roi_heads.relation_head, {}
     for name, layer in (("nodes", head.object_head), ("edges", head.predicate_head.classifier)):
-        layer.register_forward_pre_hook(lambda _, inputs, name=name: read.update({name: inputs[0]}))
+        layer.register_forward_pre_hook(
+            lambda _, inputs, name=name: read.update({name: inputs[0].cpu()})
+        )
     graph = describing(truth.path, truth.boxes)
     np.testing.assert_array_equal(graph.node_features, read["nodes"])
     distances = torch.cdist(torch.from_numpy(graph.edge_features), read["edges"], p=1)
@@ -123,7 +125,7 @@ def test_given_scores_are_kept_and_the_input_is_not_changed(predictor, truth, im
     boxes, scores = Boxes(2 * truth.boxes), torch.rand(len(truth.boxes))
     given = Instances((256, 384), pred_boxes=boxes.clone(), scores=scores)
     item = {"image": torch.tensor(image.copy()).permute(2, 0, 1), "height": 256, "width": 384}
-    instances = predictor.model([item | {"given_objects": given}])[0]["instances"]
+    instances = predictor.model([item | {"given_objects": given}])[0]["instances"].to("cpu")
     assert torch.equal(instances.scores, scores)
     assert torch.equal(instances.pred_boxes.tensor, boxes.tensor)
     assert torch.equal(given.pred_boxes.tensor, boxes.tensor)

@@ -25,7 +25,7 @@ def test_the_layout_prior_learns_direction_from_boxes_without_photographs(tmp_pa
     register_scene_graph_dataset("only_layouts", tmp_path / "train.jsonl")
     settings = {f"{HEAD}.PREDICATE.PRIOR": "layout"}
     without, prior = (
-        ready_model(shapes_config(settings=settings | more)).roi_heads.relation_head.prior
+        ready_model(shapes_config(settings=settings | more)).cpu().roi_heads.relation_head.prior
         for more in ({}, {"DATASETS.LAYOUTS": ("only_layouts",)})
     )
     assert prior.counts.sum() > 2 * without.counts.sum()
@@ -47,7 +47,7 @@ def test_the_detector_trains_with_and_without_objects():
 
 
 def test_a_small_object_moves_as_many_anchors_as_a_large_one():
-    rpn = ready_model(shapes_config(settings=DETECTOR)).proposal_generator
+    rpn = ready_model(shapes_config(settings=DETECTOR)).cpu().proposal_generator
     anchors = rpn.anchor_generator([torch.empty(1, 1, 16, 24)])
     for box in ([50.0, 50, 58, 57], [31.0, 21, 98, 90]):
         deltas = torch.zeros(1, len(anchors[0]), 4, requires_grad=True)
