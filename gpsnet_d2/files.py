@@ -9,6 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -97,23 +98,32 @@ def read_lines(path: Path) -> list[str]:
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
-def read_rows(path: Path, header_word: str = "") -> Iterator[tuple[int, list[str]]]:
+def _without_nul(line: str) -> str:
+    if "\0" in line:  # as in UTF-16 without a BOM
+        raise UnicodeError
+    return line
+
+
+def read_rows(
+    path: Path, separators: str, *, header_word: str = "", strict: bool
+) -> Iterator[tuple[int, list[str]]]:
     """The line number and stripped cells of each row of a CSV file that is not empty.
 
-    The separator is the one that is commonest in the header: below it, a decimal comma can
-    outnumber it. The header is the first line that holds `header_word`.
+    Args:
+        separators: the commonest in the header is used; below it, a decimal comma could win.
+        header_word: the header is the first line that holds it.
+        strict: refuse a misplaced quote.
     """
     with _opened_as_text(path) as file:
-        start = [line for line in file.readlines(4096) if line.strip()]
-        if any("\0" in line for line in start):  # UTF-16 without a BOM
-            raise UnicodeError
-        header = next((line for line in start if header_word in line.lower()), "".join(start))
-        file.seek(0)
-        separator = max(",;\t|", key=header.count)
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+        start = file.readlines(4096)
+        headers = (line for line in start if line.strip() and header_word in line.lower())
+        separator = max(separators, key=next(headers, "".join(start)).count)
+        lines = map(_without_nul, chain(start, file))
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
         try:
             for row in reader:
-                if any(cells := [cell.strip() for cell in row]):
+                # Some programs put `sep=;` first, for Excel.
+                if any(cells := [cell.strip() for cell in row]) and cells[0].lower() != "sep=":
                     yield reader.line_num, cells
         except csv.Error as error:
             raise GPSNetError(f"{path}:{reader.line_num}: {error}") from None
@@ -121,8 +131,7 @@ def read_rows(path: Path, header_word: str = "") -> Iterator[tuple[int, list[str
 
 def read_table(path: Path) -> tuple[list[str], list[tuple[str, list[str]]]]:
     """A CSV file's header, and the place and cells of each row that is not empty."""
-    # Some programs put `sep=;` first, for Excel.
-    if len(rows := [row for row in read_rows(path) if row[1][0].lower() != "sep="]) < 2:
+    if len(rows := list(read_rows(path, ",;\t", strict=True))) < 2:
         raise GPSNetError(f"{path}: a table needs a header, and rows under it")
     (first, header), *rows = rows
     width = max(number for number, name in enumerate(header, 1) if name)

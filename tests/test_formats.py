@@ -250,6 +250,13 @@ def test_open_images_truth_without_photographs_scores_pixel_predictions(capsys, 
     assert score(capsys, tmp_path / "x-test-vrd.csv", tmp_path / "p.jsonl")["R@20"] == 100
 
 
+def test_an_open_images_class_list_with_a_sep_line_and_padded_quotes(tmp_path):
+    write_openimages(tmp_path)
+    rows = "".join(f'"/m/{n}" ; "{name}" \n' for n, name in enumerate(OBJECTS))
+    save(tmp_path / "x-classes-vrd.csv", f"sep=;\n{rows}")
+    assert list(load_dataset(tmp_path).vocabulary.objects) == OBJECTS
+
+
 def test_graph_files_round_trip(tmp_path):
     rng = np.random.default_rng(0)
     graphs = [random_graph(rng, f"é\u2028{n}.jpg", n, 2 * n, labels='"\n,ж') for n in range(8)]

@@ -1,6 +1,7 @@
 """The structure, its file and its builders."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -122,6 +123,21 @@ def test_a_title_above_a_table_is_named(tmp_path):
     (path := tmp_path / "table.csv").write_text("\nMy animals\nclass wet\nseal,1\n")
     with pytest.raises(GPSNetError, match="csv:4: 2 cells, but the header, on line 2, has 1"):
         label_builders.from_attribute_table(path)
+
+
+def test_a_nul_anywhere_in_a_table_is_refused(tmp_path):
+    (path := tmp_path / "table.csv").write_text("class,wet\n" + "\n" * 5000 + "seal\0,1\n")
+    with pytest.raises(GPSNetError, match="table.csv: not UTF-8"):
+        label_builders.from_attribute_table(path)
+
+
+def test_a_table_from_a_pipe_with_bars_in_its_header():
+    reading, writing = os.pipe()
+    os.write(writing, b"class,wet|damp|moist\nseal,1\n")
+    os.close(writing)
+    with os.fdopen(reading):
+        graph = label_builders.from_attribute_table(f"/dev/fd/{reading}")
+    assert graph.labels == ["seal", "wet|damp|moist"]
 
 
 def test_cooccurrence_recovers_a_hierarchy_and_ignores_chance():

@@ -19,6 +19,7 @@ ATTRIBUTE = "is"
 NOMINAL_SIZE = (1024, 1024)
 _CORNERS = [f"{corner}{end}" for end in "12" for corner in ("XMin", "YMin", "XMax", "YMax")]
 _COLUMNS = ("ImageID", "RelationshipLabel", "LabelName1", "LabelName2", *_CORNERS)
+_rows = partial(read_rows, separators=",;\t|", header_word="label", strict=False)
 
 Object = tuple[str, tuple[float, ...]]
 
@@ -38,7 +39,7 @@ def _split_of(path: Path) -> str:
 def _listing(folder: Path, *patterns: str) -> dict[str, str]:
     """The first two columns, id and name, of the first file that fits a pattern."""
     path = next(chain.from_iterable(sorted(folder.glob(pattern)) for pattern in patterns), None)
-    rows = [row for _, row in read_rows(path, "label") if row[0] != "LabelName"] if path else []
+    rows = [row for _, row in _rows(path) if row[0] != "LabelName"] if path else []
     return {row[0]: row[:2][-1] for row in rows}
 
 
@@ -48,8 +49,8 @@ def read(path: Path, problems: Problems) -> SceneGraphDataset:
     classes = dict(zip(classes, distinct_names(list(classes.values())), strict=True))
     predicates = [p for p in _listing(folder, "*relationships-description.csv") if p != ATTRIBUTE]
 
-    rows = read_rows(path, "label")
-    # A spreadsheet may put a title, or a line such as `sep=;`, above the header.
+    rows = _rows(path)
+    # A spreadsheet may put a title above the header.
     headers = ((n, [fold(name).replace(" ", "") for name in row]) for n, row in islice(rows, 10))
     line, header = next(((n, names) for n, names in headers if "imageid" in names), (1, []))
     if missing := [name for name in _COLUMNS if header.count(name.lower()) != 1]:
