@@ -36,6 +36,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def lines_with_full_paths(path):
+    lines = map(json.loads, path.read_text().splitlines())
+    return [line | {"file_name": str(path.parent / line["file_name"])} for line in lines]
+
+
 def train_as_rank(rank, shapes, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     torch.manual_seed(rank)
@@ -69,8 +74,7 @@ def test_ranks_agree_when_one_has_no_objects_or_no_relations(shapes, tmp_path):
 def job(shapes, trained, tmp_path_factory):
     """Arguments that train a little more, then test on 7 photographs and on a single one."""
     folder = tmp_path_factory.mktemp("distributed")
-    lines = [json.loads(line) for line in (shapes / "test.jsonl").read_text().splitlines()]
-    lines = [line | {"file_name": str(shapes / line["file_name"])} for line in lines]
+    lines = lines_with_full_paths(shapes / "test.jsonl")
     tests = [str(write_lines(folder / f"{count}.jsonl", *lines[:count])) for count in (7, 1)]
     settings = ["DATASETS.TRAIN", [str(shapes)], "DATASETS.TEST", tests, "MODEL.DEVICE", "cpu"]
     settings += ["MODEL.WEIGHTS", trained, "SOLVER.MAX_ITER", 3, "TEST.TAIL_SWEEP", [0.5]]
@@ -151,8 +155,7 @@ def test_an_error_ends_every_process_with_its_message(job, tmp_path):
 
 
 def test_a_photograph_that_one_loading_process_cannot_read(shapes, tmp_path):
-    lines = [json.loads(line) for line in (shapes / "train.jsonl").read_text().splitlines()[:8]]
-    lines = [line | {"file_name": str(shapes / line["file_name"])} for line in lines]
+    lines = lines_with_full_paths(shapes / "train.jsonl")[:8]
     whole = (shapes / lines[0]["file_name"]).read_bytes()
     (cut := tmp_path / "cut.jpg").write_bytes(whole[: len(whole) * 2 // 3])
     train = write_lines(tmp_path / "train.jsonl", lines[0] | {"file_name": cut.name}, *lines[1:])

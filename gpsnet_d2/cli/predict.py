@@ -81,13 +81,12 @@ def run(args: argparse.Namespace) -> int:
         size = worker.predictor.batch_size
         batches = iter(lambda: list(islice(pending, size)), [])
         if args.processes == 1:
-            outcomes = chain.from_iterable(map(worker, batches))
+            finished: Iterator[list[Outcome]] = map(worker, batches)
         else:
             del worker  # it has checked the input; each process loads a model of its own
             torch.cuda.empty_cache()
-            outcomes = chain.from_iterable(
-                map_in_processes(Worker, results, batches, args.processes)
-            )
+            finished = map_in_processes(Worker, results, batches, args.processes)
+        outcomes = chain.from_iterable(finished)
         for outcome in tqdm(outcomes, total=total, initial=count, unit="graph", disable=None):
             if isinstance(outcome, PhotographError):
                 report(outcome)
@@ -97,8 +96,7 @@ def run(args: argparse.Namespace) -> int:
                 count += 1
     print(f"{results.graphs} holds {count} of {count + failures} graphs", file=sys.stderr)
     if count and not args.no_pictures:
-        overwrite = args.overwrite or results.continues
-        failures += export_report(read_graphs(results.graphs), results.report, overwrite)
+        failures += export_report(read_graphs(results.graphs), results.report, results.may_replace)
         print(f"To browse them, open {results.report}", file=sys.stderr)
     return int(failures > 0)
 

@@ -33,8 +33,9 @@ class Results:
         self.record = self.folder / "settings.json"
         self.args = args
         self.continues = args.resume and self.graphs.exists()
+        self.may_replace = self.continues or args.overwrite
         for path in (self.graphs, self.record, self.report):
-            if path.exists() and not (self.continues or args.overwrite):
+            if path.exists() and not self.may_replace:
                 raise GPSNetError(
                     f"{path} exists; pass --resume or --overwrite, or choose another folder"
                 )
