@@ -12,9 +12,10 @@ from PIL import Image
 
 from benchmarks.timing import memory_mb, print_table
 from gpsnet_d2.cli.main import main as gpsnet
+from gpsnet_d2.graph.model_output import ModelOutput
 from gpsnet_d2.graph.vocabulary import Vocabulary
 from gpsnet_d2.inference import predictor, worker
-from gpsnet_d2.inference.backend import Backend, ModelInput, ModelOutput
+from gpsnet_d2.inference.backend import Backend, ModelInput
 
 MODEL_SECONDS = 0.008
 OBJECTS = 20

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from gpsnet_d2.graph.model_output import ModelOutput
 from gpsnet_d2.graph.vocabulary import Vocabulary
-from gpsnet_d2.inference.backend import Backend, ModelOutput
+from gpsnet_d2.inference.backend import Backend
 
 
 class FakeBackend(Backend):

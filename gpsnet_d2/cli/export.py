@@ -104,7 +104,7 @@ def check_output(output: Path, source: str | Path, overwrite: bool) -> None:
 
 
 def export_csv(graphs: Iterable[SceneGraph], path: Path) -> None:
-    header = SceneGraph("", "", [], [], [], []).to_csv()
+    header = SceneGraph.empty("", "").to_csv()
     with replacing(path) as file:
         file.write(header.encode("utf-8-sig"))  # the BOM tells Excel that this is UTF-8
         for graph in graphs:

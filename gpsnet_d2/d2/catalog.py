@@ -11,8 +11,8 @@ from detectron2.structures import BoxMode, Instances
 
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.graph.masks import encode_mask
-from gpsnet_d2.graph.problems import Problems, errors_in
-from gpsnet_d2.graph.rounding import tidy
+from gpsnet_d2.graph.model_output import ModelOutput
+from gpsnet_d2.graph.problems import Problems, only_usable
 from gpsnet_d2.graph.scene_graph import SceneGraph, SceneGraphDataset
 from gpsnet_d2.graph.vocabulary import Vocabulary
 from gpsnet_d2.label_graph.graph import LabelGraph
@@ -103,12 +103,7 @@ def load_registered(name: str) -> SceneGraphDataset:
         _from_dataset_dict(record, vocabulary, f"{name}[{number}]")
         for number, record in enumerate(records)
     ]
-    problems = Problems()
-    for graph in graphs:
-        for error in errors_in(graph):
-            problems.error(graph.place, error)
-    problems.raise_errors()
-    return SceneGraphDataset(graphs, vocabulary)
+    return SceneGraphDataset(list(only_usable(graphs, Problems())), vocabulary)
 
 
 def vocabulary_from_config(cfg: CfgNode) -> Vocabulary:
@@ -134,21 +129,30 @@ def concept_graph(cfg: CfgNode, key: str) -> LabelGraph | None:
         raise GPSNetError(f"MODEL.LABEL_GRAPH.{key} {source[:200]}: {error}") from None
 
 
-def to_scene_graph(instances: Instances, vocabulary: Vocabulary, source: SceneGraph) -> SceneGraph:
-    """Return a model's output as a graph, under the name and id of the image's `source`."""
+def to_model_output(instances: Instances) -> ModelOutput:
+    """Return a model's `Instances` as plain arrays."""
     instances = instances.to("cpu")
-    graph = source.with_objects(
-        tidy(instances.pred_boxes.tensor.numpy()),
-        [vocabulary.objects[number] for number in instances.pred_classes.tolist()],
-        tidy(instances.scores.numpy()),
+    output = ModelOutput(
+        boxes=instances.pred_boxes.tensor.numpy(),
+        classes=instances.pred_classes.numpy(),
+        scores=instances.scores.numpy(),
     )
-    graph.height, graph.width = (int(side) for side in instances.image_size)
     if instances.has("pred_masks"):
-        graph.segmentations = [encode_mask(mask) for mask in instances.pred_masks.numpy()]
+        output.segmentations = [encode_mask(mask) for mask in instances.pred_masks.numpy()]
+    if instances.has("node_features"):
+        output.node_features = instances.node_features.numpy()
     if instances.has("pred_relations"):
         relations = instances.pred_relations
-        graph.pairs = relations.pairs.numpy()
-        graph.predicates = [vocabulary.predicates[n] for n in relations.predicates.tolist()]
-        graph.relation_scores = tidy(relations.scores.numpy())
-        graph.cuts = (relations.top_k,) if relations.top_k else ()
-    return graph
+        output.pairs = relations.pairs.numpy()
+        output.predicates = relations.predicates.numpy()
+        output.relation_scores = relations.scores.numpy()
+        output.top_k = relations.top_k
+        if relations.features is not None:
+            output.edge_features = relations.features.numpy()
+    return output
+
+
+def to_scene_graph(instances: Instances, vocabulary: Vocabulary, source: SceneGraph) -> SceneGraph:
+    """Return a model's output as a graph, under the name and id of the image's `source`."""
+    height, width = instances.image_size
+    return to_model_output(instances).to_graph(vocabulary, source, (int(width), int(height)))

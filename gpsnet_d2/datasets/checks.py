@@ -67,8 +67,7 @@ def check_records(dataset: SceneGraphDataset, problems: Problems) -> None:
         errors += _name_errors(graph, dataset.vocabulary)
         if graph.segmentations:
             errors += mask_errors(graph.segmentations, graph.width, graph.height)
-        for error in errors:
-            problems.error(graph.place, error)
+        problems.add_errors(graph.place, errors)
     check_repeated_images(graphs, problems)
     if num_inverted > WIDESPREAD * len(graphs):
         problems.errors.insert(
@@ -174,8 +173,7 @@ def require_boxes_fit(graph: SceneGraph, size: Size) -> None:
     if not graph.place:
         graph = replace(graph, place=graph.file_name)
     problems = Problems()
-    for error in errors_in(graph):
-        problems.error(graph.place, error)
+    problems.add_errors(graph.place, errors_in(graph))
     if not problems.errors:
         _check_against_sizes([graph], [size], problems)
     problems.raise_errors()

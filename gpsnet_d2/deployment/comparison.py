@@ -11,7 +11,8 @@ from torchvision.ops import box_iou
 
 from gpsnet_d2.datasets.shapes import write_shapes
 from gpsnet_d2.errors import GPSNetError
-from gpsnet_d2.inference.backend import Backend, ModelInput, ModelOutput
+from gpsnet_d2.graph.model_output import ModelOutput
+from gpsnet_d2.inference.backend import Backend, ModelInput
 from gpsnet_d2.inference.onnx_backend import run_session
 from gpsnet_d2.media.images import read_image
 

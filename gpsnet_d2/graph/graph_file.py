@@ -15,7 +15,7 @@ from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.files import describe_mismatch, parse_json, read_json, replacing
 from gpsnet_d2.graph.masks import PanopticSegment
 from gpsnet_d2.graph.problems import Problems, only_usable
-from gpsnet_d2.graph.scene_graph import Extras, SceneGraph, TopK
+from gpsnet_d2.graph.scene_graph import Extras, SceneGraph, TopK, optional_scores
 from gpsnet_d2.graph.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
@@ -65,11 +65,6 @@ class _Line(_Record, kw_only=True):
 _LINE_DECODER = msgspec.json.Decoder(_Line, strict=False)
 
 
-def _scores(items: Sequence[_Object] | Sequence[_Relation]) -> np.ndarray | None:
-    scores = [item.score for item in items]
-    return None if scores.count(None) == len(scores) else np.array(scores, np.float64)
-
-
 def _concepts(items: Sequence[_Object] | Sequence[_Relation]) -> list[Sequence[str]] | None:
     concepts = [item.concepts for item in items]
     return concepts if any(concepts) else None
@@ -92,8 +87,8 @@ def _to_graph(line: _Line, folder: str, place: str) -> SceneGraph:
         width=line.width,
         height=line.height,
         image_id=line.image_id,
-        object_scores=_scores(objects),
-        relation_scores=_scores(relations),
+        object_scores=optional_scores([item.score for item in objects]),
+        relation_scores=optional_scores([relation.score for relation in relations]),
         segmentations=masks if any(masks) else None,
         ignore_exif=line.ignore_exif,
         nominal_size=line.nominal_size,

@@ -22,6 +22,10 @@ class Problems:
     def error(self, place: object, cause: object) -> None:
         self.errors.append(f"{place}: {cause}")
 
+    def add_errors(self, place: object, causes: Iterable[object]) -> None:
+        for cause in causes:
+            self.error(place, cause)
+
     def warn(self, place: object, cause: object) -> None:
         self.warnings.append(f"{place}: {cause}")
 
@@ -71,8 +75,7 @@ def _box_errors(boxes: np.ndarray) -> Iterator[str]:
 def only_usable(graphs: Iterable[SceneGraph], problems: Problems) -> Iterator[SceneGraph]:
     """Yield the graphs up to the first error, and at the end raise for all the errors."""
     for graph in graphs:
-        for error in errors_in(graph):
-            problems.error(graph.place, error)
+        problems.add_errors(graph.place, errors_in(graph))
         if not problems.errors:
             yield graph
     problems.raise_errors()

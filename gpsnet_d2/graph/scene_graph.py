@@ -106,6 +106,19 @@ class SceneGraph:
         self.boxes = np.asarray(self.boxes, np.float64).reshape(-1, 4)
         self.pairs = np.asarray(self.pairs, np.int64).reshape(-1, 2)
 
+    @classmethod
+    def empty(cls, file_name: str, path: str, **about_image: Any) -> "SceneGraph":
+        """Return a graph without objects, which only says which image it is."""
+        return cls(file_name, path, [], [], [], [], **about_image)
+
+    def set_relations(
+        self, pairs: Array, predicates: Sequence[str], scores: np.ndarray | None = None
+    ) -> None:
+        """Give a graph that has no relations yet its (E, 2) pairs, E names and (E,) scores."""
+        self.pairs = np.asarray(pairs, np.int64).reshape(-1, 2)
+        self.predicates = predicates
+        self.relation_scores = scores
+
     @property
     def key(self) -> ImageKey:
         """What tells this line's image from those of the other lines."""
@@ -159,6 +172,11 @@ class SceneGraph:
             scored = zip(self.relation_scores, lines, strict=True)
             lines = [f"{score:.3f}  {line}" for score, line in scored]
         return "\n".join(lines) or "(no relations)"
+
+
+def optional_scores(scores: list[float | None]) -> np.ndarray | None:
+    """Return (N,) scores with NaN for each missing one, or None if all are missing."""
+    return None if scores.count(None) == len(scores) else np.array(scores, np.float64)
 
 
 def vocabulary_of(graphs: Sequence[SceneGraph], known: Vocabulary | None = None) -> Vocabulary:

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpsnet_d2.graph.scene_graph import TopK
+from gpsnet_d2.graph.model_output import ModelOutput
 from gpsnet_d2.graph.vocabulary import UNKNOWN, Vocabulary
 from gpsnet_d2.tasks import Task
 
@@ -84,34 +84,6 @@ class ModelInput:
         if self.objects is None:
             return Task.SGDET
         return Task.PREDCLS if self.objects.has_fine_label.all() else Task.SGCLS
-
-
-@dataclass
-class ModelOutput:
-    """One image's graph. Given objects come back in their order.
-
-    Attributes:
-        boxes: (N, 4) x1, y1, x2, y2 in the original image's pixels.
-        classes: (N,) places in the vocabulary; ignored for an object that has a fine given label.
-        scores: (N,).
-        pairs: (E, 2) subject and object rows, best first.
-        predicates: (E,) places in the vocabulary.
-        relation_scores: (E,); None for a model that only detects.
-        top_k: the limit by which the relations were chosen; None if none was left out.
-        segmentations: N masks as COCO's run-length codes, from a model that predicts masks.
-        node_features, edge_features: (N, D) and (E, F), if features were asked for.
-    """
-
-    boxes: np.ndarray
-    classes: np.ndarray
-    scores: np.ndarray
-    pairs: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
-    predicates: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    relation_scores: np.ndarray | None = None
-    top_k: TopK | None = None
-    segmentations: Sequence[Any] | None = None
-    node_features: np.ndarray | None = None
-    edge_features: np.ndarray | None = None
 
 
 class Backend(ABC):

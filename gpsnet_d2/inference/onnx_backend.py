@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpsnet_d2.errors import GPSNetError
+from gpsnet_d2.graph.model_output import ModelOutput
 from gpsnet_d2.graph.scene_graph import TopK
 from gpsnet_d2.graph.vocabulary import Vocabulary
-from gpsnet_d2.inference.backend import Backend, BackendOptions, ModelInput, ModelOutput, Placement
+from gpsnet_d2.inference.backend import Backend, BackendOptions, ModelInput, Placement
 
 FORMAT_VERSION = 1
 INPUT = "image"

@@ -14,17 +14,10 @@ from PIL import Image
 from gpsnet_d2.datasets.checks import require_boxes_fit, size_error
 from gpsnet_d2.datasets.statistics import layout_size
 from gpsnet_d2.errors import GPSNetError, ImageError
-from gpsnet_d2.graph.rounding import tidy
+from gpsnet_d2.graph.model_output import ModelOutput
 from gpsnet_d2.graph.scene_graph import SceneGraph
 from gpsnet_d2.graph.vocabulary import UNKNOWN, Vocabulary, fold
-from gpsnet_d2.inference.backend import (
-    Backend,
-    BackendOptions,
-    GivenObjects,
-    ModelInput,
-    ModelOutput,
-    Placement,
-)
+from gpsnet_d2.inference.backend import Backend, BackendOptions, GivenObjects, ModelInput, Placement
 from gpsnet_d2.inference.given_objects import LabelMap, ObjectEncoder, read_label_map
 from gpsnet_d2.inference.onnx_backend import OnnxBackend
 from gpsnet_d2.inference.prediction import BLANK_IMAGE, Prediction, make_preview
@@ -251,20 +244,9 @@ class SceneGraphPredictor:
         return predictions
 
     def _to_prediction(self, prepared: PreparedImage, output: ModelOutput) -> Prediction:
-        names = self.vocabulary
-        labels: list[str | None] = [names.objects[number] for number in output.classes.tolist()]
-        source = prepared.source
-        graph = Prediction.of(source.with_objects(tidy(output.boxes), labels, tidy(output.scores)))
-        graph.width, graph.height = prepared.size
-        graph.segmentations = output.segmentations
+        graph = Prediction.of(output.to_graph(self.vocabulary, prepared.source, prepared.size))
         if prepared.objects is not None:
-            _restore_given_values(graph, source, prepared.objects)
-
-        graph.pairs = np.asarray(output.pairs, np.int64).reshape(-1, 2)
-        graph.predicates = [names.predicates[number] for number in output.predicates.tolist()]
-        if output.relation_scores is not None:
-            graph.relation_scores = tidy(output.relation_scores)
-        graph.cuts = (output.top_k,) if output.top_k else ()
+            _restore_given_values(graph, prepared.source, prepared.objects)
         graph.node_features = output.node_features
         graph.edge_features = output.edge_features
 

@@ -14,7 +14,6 @@ from gpsnet_d2.graph.scene_graph import SceneGraph
 from gpsnet_d2.inference.given_objects import with_objects
 from gpsnet_d2.media.images import to_rgb
 from gpsnet_d2.media.kinds import is_video
-from gpsnet_d2.media.sources import empty_graph
 
 # The file name of an image that has none.
 UNNAMED = "image"
@@ -45,9 +44,9 @@ def make_request(image: Any, boxes: Any, labels: Any, scores: Any, size: Any) ->
         path = os.fspath(image)
         if Path(path).is_dir() or is_video(path):
             raise GPSNetError(f"{path} holds many images: use predictor.stream(path)")
-        request = Request(empty_graph(path))
+        request = Request(SceneGraph.empty(path, path))
     else:
-        request = Request(empty_graph(UNNAMED), has_file=False)
+        request = Request(SceneGraph.empty(UNNAMED, UNNAMED), has_file=False)
         if isinstance(image, bytes | bytearray | memoryview):
             request.content = bytes(image)
         elif image is not None:
@@ -73,9 +72,13 @@ def _checked_size(size: Any) -> tuple[int, int]:
 def requests_in(path: str, every: float) -> Iterator[Request]:
     """Yield a request for an image, or one for each `every` seconds of a video."""
     if not is_video(path):
-        yield Request(empty_graph(path))
+        yield Request(SceneGraph.empty(path, path))
         return
     from gpsnet_d2.media.videos import sample_frames  # PyAV is slow to import
 
     for frame in sample_frames(path, every):
-        yield Request(empty_graph(path, frame.number, frame.time), frame.pixels())
+        image_id = f"{path}#{frame.number}"
+        source = SceneGraph.empty(
+            path, path, image_id=image_id, frame=frame.number, time=frame.time
+        )
+        yield Request(source, frame.pixels())

@@ -10,18 +10,11 @@ from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
 
 from gpsnet_d2.config import apply_overrides
-from gpsnet_d2.d2.catalog import concept_graph, vocabulary_from_config
+from gpsnet_d2.d2.catalog import concept_graph, to_model_output, vocabulary_from_config
 from gpsnet_d2.detectors.interface import reads_images
 from gpsnet_d2.errors import GPSNetError, ImageError
-from gpsnet_d2.graph.masks import encode_mask
-from gpsnet_d2.inference.backend import (
-    Backend,
-    BackendOptions,
-    GivenObjects,
-    ModelInput,
-    ModelOutput,
-    Placement,
-)
+from gpsnet_d2.graph.model_output import ModelOutput
+from gpsnet_d2.inference.backend import Backend, BackendOptions, GivenObjects, ModelInput, Placement
 from gpsnet_d2.model_zoo import STARTER_WEIGHTS
 from gpsnet_d2.open_vocabulary.vocabularies import choose_names, is_open, known_concepts
 from gpsnet_d2.training.checkpoint import Checkpoint, load_model
@@ -99,7 +92,7 @@ class TorchBackend(Backend):
     def predict(self, batch: list[Item]) -> list[ModelOutput]:
         outputs = []
         for _, alike in groupby(batch, _batch_key):
-            outputs += [_to_output(output["instances"]) for output in self.model(list(alike))]
+            outputs += [to_model_output(output["instances"]) for output in self.model(list(alike))]
         return outputs
 
     def _resized(self, rgb: np.ndarray) -> torch.Tensor:
@@ -134,24 +127,3 @@ def _to_instances(objects: GivenObjects, image_size: tuple[int, int]) -> Instanc
     if objects.scores is not None:
         instances.scores = torch.tensor(objects.scores).float()
     return instances
-
-
-def _to_output(instances: Instances) -> ModelOutput:
-    instances = instances.to("cpu")
-    output = ModelOutput(
-        boxes=instances.pred_boxes.tensor.numpy(),
-        classes=instances.pred_classes.numpy(),
-        scores=instances.scores.numpy(),
-    )
-    if instances.has("pred_masks"):
-        output.segmentations = [encode_mask(mask) for mask in instances.pred_masks.numpy()]
-    if instances.has("pred_relations"):
-        relations = instances.pred_relations
-        output.pairs = relations.pairs.numpy()
-        output.predicates = relations.predicates.numpy()
-        output.relation_scores = relations.scores.numpy()
-        output.top_k = relations.top_k
-        if instances.has("node_features"):
-            output.node_features = instances.node_features.numpy()
-            output.edge_features = relations.features.numpy()
-    return output

@@ -103,8 +103,7 @@ class Worker:
         self.predictor.require_input(has_objects=bool(given))
         problems = Problems()
         for source in given:
-            for error in self.predictor.object_encoder.errors_in(source):
-                problems.error(source.place, error)
+            problems.add_errors(source.place, self.predictor.object_encoder.errors_in(source))
         opens_images = self.predictor.backend.needs_pixels or self.options.draws
         if opens_images or not all(source.width and source.height for source in given):
             check_given_boxes(given, problems)

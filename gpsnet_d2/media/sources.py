@@ -82,12 +82,6 @@ def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
         yield Path(parent), [name for name in names if not name.startswith(".")]
 
 
-def empty_graph(path: str, frame: int | None = None, time: float | None = None) -> SceneGraph:
-    """Return a graph without objects that names an image, or one frame of a video."""
-    image_id = None if frame is None else f"{path}#{frame}"
-    return SceneGraph(path, path, [], [], [], [], image_id=image_id, frame=frame, time=time)
-
-
 def is_video_frame(graph: SceneGraph) -> bool:
     """Return whether a graph's file is a video. An image may have a frame number too."""
     return graph.frame is not None and is_video(graph.path)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
 
 from gpsnet_d2.datasets.formats.common import (
     Splits,
@@ -26,7 +25,7 @@ from gpsnet_d2.files import read_json
 from gpsnet_d2.graph.graph_file import Length
 from gpsnet_d2.graph.masks import MIN_POLYGON_NUMBERS
 from gpsnet_d2.graph.problems import Problems
-from gpsnet_d2.graph.scene_graph import Extras, SceneGraph, SceneGraphDataset
+from gpsnet_d2.graph.scene_graph import Extras, SceneGraph, SceneGraphDataset, optional_scores
 from gpsnet_d2.graph.vocabulary import Vocabulary, fold
 
 ROBOFLOW_FILE = "_annotations.coco.json"
@@ -186,11 +185,6 @@ def _mask(segmentation: Any) -> Any:
     return segmentation or None
 
 
-def _scores(rows: Sequence[Row]) -> np.ndarray | None:
-    scores = [row.score for row in rows]
-    return None if scores.count(None) == len(scores) else np.array(scores, np.float64)
-
-
 def _extras(rows: Sequence[Row]) -> list[Extras] | None:
     extras = [row.other_keys for row in rows]
     return extras if any(extras) else None
@@ -217,7 +211,7 @@ def graph_of_objects(
         width=image.width,
         height=image.height,
         image_id=image.id,
-        object_scores=_scores(objects),
+        object_scores=optional_scores([item.score for item in objects]),
         segmentations=masks if any(masks) else None,
         ignore_exif=image.ignore_exif,
         place=place,
@@ -251,16 +245,17 @@ def read(path: Path, problems: Problems) -> SceneGraphDataset:
         objects = [item for item in annotations[image.id] if not item.iscrowd or item.id in ends]
         num_crowds += len(annotations[image.id]) - len(objects)
         errors = _id_errors(objects, set(ends)) if relations else []
-        for error in errors:
-            problems.error(place, error)
+        problems.add_errors(place, errors)
         if errors:
             continue
         graph = graph_of_objects(image, image_path, objects, labels, place, problems)
         row_of_id = {item.id: row for row, item in enumerate(objects)}
-        graph.pairs = np.array([row_of_id[end] for end in ends], np.int64).reshape(-1, 2)
         predicate_ids = [relation.predicate_id for relation in relations]
-        graph.predicates = look_up(predicate_ids, predicates, "predicate", place, problems)
-        graph.relation_scores = _scores(relations)
+        graph.set_relations(
+            [row_of_id[end] for end in ends],
+            look_up(predicate_ids, predicates, "predicate", place, problems),
+            optional_scores([relation.score for relation in relations]),
+        )
         graph.relation_extras = _extras(relations)
         graphs.append(graph)
 

@@ -14,7 +14,7 @@ from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.files import parse_json, read_json
 from gpsnet_d2.graph.image_key import without_folders
 from gpsnet_d2.graph.problems import Problems
-from gpsnet_d2.graph.scene_graph import Extras, SceneGraph, SceneGraphDataset
+from gpsnet_d2.graph.scene_graph import Extras, SceneGraphDataset
 from gpsnet_d2.graph.vocabulary import fold
 from gpsnet_d2.media.images import image_size
 
@@ -107,11 +107,6 @@ def first_existing(candidates: Iterable[Path]) -> Path:
     return next((path for path in candidates if path.exists()), candidates[0]).absolute()
 
 
-def find_image(name: str, folders: Iterable[Path]) -> Path:
-    """Return the image in the first folder that has it, or else its place in the first folder."""
-    return first_existing(folder / name.replace("\\", "/") for folder in folders)
-
-
 def locate_images(names: Sequence[str], folders: Sequence[Path]) -> list[str]:
     """Return the paths of images that all start at one of these folders: the one with most.
 
@@ -140,11 +135,6 @@ def stored_size(path: str | Path) -> tuple[int, int] | None:
         return image_size(path, ignore_exif=True)
     except GPSNetError:  # the checks report it
         return None
-
-
-def named_only(file_name: str, path: str, image_id: int | str) -> SceneGraph:
-    """Return a graph that only says which image it is, for a data set's `left_out`."""
-    return SceneGraph(file_name, path, [], [], [], [], image_id=image_id)
 
 
 def corners(x: float, y: float, width: float, height: float) -> tuple[float, float, float, float]:

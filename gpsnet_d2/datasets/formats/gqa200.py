@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from gpsnet_d2.datasets.formats import gqa
-from gpsnet_d2.datasets.formats.common import Splits, look_up, named_only, without_background
+from gpsnet_d2.datasets.formats.common import Splits, look_up, without_background
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.files import read_json
 from gpsnet_d2.graph.graph_file import Index, Length
@@ -68,7 +68,7 @@ def read(path: Path, split: str, problems: Problems) -> SceneGraphDataset:
         place = f"{path}[{number}]"
         if split == "test" and number == SKIPPED_TEST_ENTRY:
             notes.append(f"{name} is left out, as published")
-            left_out.append(named_only(name, image_paths[number], Path(name).stem))
+            left_out.append(SceneGraph.empty(name, image_paths[number], image_id=Path(name).stem))
             continue
         if len(boxes) != len(classes):
             problems.error(place, f"{len(boxes)} boxes, but {len(classes)} classes")

@@ -14,7 +14,12 @@ from gpsnet_d2.datasets.formats.label_studio_images import ImageFinder
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.files import read_json
 from gpsnet_d2.graph.problems import Problems
-from gpsnet_d2.graph.scene_graph import SceneGraph, SceneGraphDataset, vocabulary_of
+from gpsnet_d2.graph.scene_graph import (
+    SceneGraph,
+    SceneGraphDataset,
+    optional_scores,
+    vocabulary_of,
+)
 from gpsnet_d2.media.images import image_size
 
 # In the data of a task that we wrote, this key holds its `Source`.
@@ -161,7 +166,7 @@ def _graph_of_our_task(task: _Task, finder: ImageFinder, *, is_reviewed: bool) -
     source.path = str(finder.find(source.path))
     about = msgspec.structs.asdict(source)
     del about["still"]
-    return SceneGraph(boxes=[], labels=[], pairs=[], predicates=[], **about)
+    return SceneGraph.empty(**about)
 
 
 def _graph_of_other_task(
@@ -170,7 +175,7 @@ def _graph_of_other_task(
     """Return an empty graph of the task's image, with its size if it has regions."""
     path = finder.find(_image_address(task.data))
     name = path.relative_to(folder) if path.is_relative_to(folder) else path
-    graph = SceneGraph(name.as_posix(), str(path), [], [], [], [])
+    graph = SceneGraph.empty(name.as_posix(), str(path))
     for result in results:
         # A region that was made before its image had loaded has the size 1 x 1.
         width, height = round(result.original_width or 1), round(result.original_height or 1)
@@ -225,8 +230,7 @@ def _add_objects(
 
     graph.boxes = np.array(boxes, float).reshape(-1, 4)
     graph.labels = labels
-    if with_scores and any(score is not None for score in scores):
-        graph.object_scores = np.array(scores, float)
+    graph.object_scores = optional_scores(scores) if with_scores else None
     unread = {result.type for result in results} - {*_OUTLINES, "labels", "relation"}
     for kind in sorted(unread):
         remarks[f"there are results of the type {kind!r}, which are not read"] += 1
@@ -273,7 +277,5 @@ def _add_relations(
                 predicates.append(predicate)
             scores += result.scores or []
 
-    graph.pairs = np.array(pairs, np.int64).reshape(-1, 2)
-    graph.predicates = predicates
-    if with_scores and scores and len(scores) == len(pairs):
-        graph.relation_scores = np.array(scores)
+    has_scores = with_scores and scores and len(scores) == len(pairs)
+    graph.set_relations(pairs, predicates, np.array(scores) if has_scores else None)

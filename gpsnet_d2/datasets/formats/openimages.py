@@ -16,7 +16,6 @@ from gpsnet_d2.datasets.formats.common import (
     csv_header_words,
     distinct_names,
     first_existing,
-    named_only,
     stored_size,
 )
 from gpsnet_d2.errors import GPSNetError
@@ -192,7 +191,7 @@ def read(path: Path, problems: Problems) -> SceneGraphDataset:
     ]
 
     left_out = [
-        named_only(f"{image_id}.jpg", f"{image_folder}/{image_id}.jpg", image_id)
+        SceneGraph.empty(f"{image_id}.jpg", f"{image_folder}/{image_id}.jpg", image_id=image_id)
         for image_id in attributes
         if image_id not in relations
     ]

@@ -4,10 +4,10 @@ from functools import partial
 from pathlib import Path
 
 from gpsnet_d2.datasets.formats import coco, vrd
-from gpsnet_d2.datasets.formats.common import Splits, first_existing, named_only, split_files
+from gpsnet_d2.datasets.formats.common import Splits, first_existing, split_files
 from gpsnet_d2.files import read_json
 from gpsnet_d2.graph.problems import Problems
-from gpsnet_d2.graph.scene_graph import SceneGraphDataset
+from gpsnet_d2.graph.scene_graph import SceneGraph, SceneGraphDataset
 from gpsnet_d2.graph.vocabulary import Vocabulary
 
 # RelDN keeps Open Images in openimages_v4/rel/.
@@ -88,7 +88,7 @@ def read(path: Path, split: str, problems: Problems) -> SceneGraphDataset:
         graphs.append(graph)
 
     left_out = [
-        named_only(image.file_name, str(image_folder / image.file_name), image.id)
+        SceneGraph.empty(image.file_name, str(image_folder / image.file_name), image_id=image.id)
         for image in detections.images
         if image.file_name not in relations
     ]

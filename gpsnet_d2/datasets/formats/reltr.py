@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from gpsnet_d2.datasets.formats import coco
 from gpsnet_d2.datasets.formats.common import Splits, json_keys, look_up, without_background
@@ -60,9 +59,9 @@ def read(path: Path, split: str, problems: Problems) -> SceneGraphDataset:
         objects = [item for item in annotations[image.id] if not item.iscrowd]
         graph = coco.graph_of_objects(image, image_path, objects, labels, place, problems)
         rows = relations[str(image.id)]
-        graph.pairs = np.array([row[:2] for row in rows], np.int64).reshape(-1, 2)
         numbers = [predicate for _, _, predicate in rows]
-        graph.predicates = look_up(numbers, predicates, "predicate", place, problems)
+        names = look_up(numbers, predicates, "predicate", place, problems)
+        graph.set_relations([row[:2] for row in rows], names)
         graph.ignore_exif = True  # RelTR reads images with Pillow, which does not turn them
         graphs.append(graph)
     return SceneGraphDataset(graphs, Vocabulary(tuple(labels.values()), tuple(predicates.values())))

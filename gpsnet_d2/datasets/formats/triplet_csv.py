@@ -13,7 +13,12 @@ from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.files import read_rows
 from gpsnet_d2.graph.exports import BOX_COLUMNS, CSV_COLUMNS, unguard_cell
 from gpsnet_d2.graph.problems import Problems
-from gpsnet_d2.graph.scene_graph import SceneGraph, SceneGraphDataset, vocabulary_of
+from gpsnet_d2.graph.scene_graph import (
+    SceneGraph,
+    SceneGraphDataset,
+    optional_scores,
+    vocabulary_of,
+)
 from gpsnet_d2.graph.vocabulary import fold
 
 _ENDS = ("subject", "object")
@@ -130,8 +135,7 @@ def _empty_graph(row: _Row, folder: Path, place: str) -> SceneGraph:
     # `path` is stale if the user has changed the name, or has moved the table to the images.
     path = folder / row.text("path")
     is_current = path.name == PurePosixPath(name.replace("\\", "/")).name and path.is_file()
-    graph = SceneGraph(name, str(path if is_current else folder / name), [], [], [], [])
-    graph.place = place
+    graph = SceneGraph.empty(name, str(path if is_current else folder / name), place=place)
     graph.width = row.count("width", least=1)
     graph.height = row.count("height", least=1)
     graph.time = row.number("time")
@@ -189,10 +193,10 @@ class _Image:
         graph = self._graph
         graph.boxes = np.array([item.box for item in objects], float).reshape(-1, 4)
         graph.labels = [item.label for item in objects]
-        graph.object_scores = _scores([item.score for item in objects])
-        graph.pairs = np.array(pairs, np.int64).reshape(-1, 2)
-        graph.predicates = [predicate for _, predicate, _ in self._relations]
-        graph.relation_scores = _scores([score for _, _, score in self._relations])
+        graph.object_scores = optional_scores([item.score for item in objects])
+        predicates = [predicate for _, predicate, _ in self._relations]
+        scores = optional_scores([score for _, _, score in self._relations])
+        graph.set_relations(pairs, predicates, scores)
         return graph
 
 
@@ -208,7 +212,3 @@ def _row(wanted: _Object, objects: list[_Object]) -> int:
             return row
     objects.append(wanted)
     return len(objects) - 1
-
-
-def _scores(scores: list[float | None]) -> np.ndarray | None:
-    return None if all(score is None for score in scores) else np.array(scores, float)

@@ -12,7 +12,6 @@ from gpsnet_d2.datasets.formats.common import (
     first_existing,
     locate_images,
     look_up,
-    named_only,
     stored_size,
 )
 from gpsnet_d2.errors import GPSNetError
@@ -198,7 +197,8 @@ def _left_out(decoder: _Decoder, split: str) -> list[SceneGraph]:
     table, images = decoder.table, decoder.images
     rows = np.flatnonzero((table["split"] == pool) & (table["img_to_first_rel"] < 0))
     return [
-        named_only(images[row].name, decoder.image_paths[row], images[row].image_id) for row in rows
+        SceneGraph.empty(images[row].name, decoder.image_paths[row], image_id=images[row].image_id)
+        for row in rows
     ]
 
 
