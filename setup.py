@@ -40,6 +40,6 @@ setup(
         "tqdm",
         "transformers>=5",
     ],
-    extras_require={"onnx": ["onnx", "onnxruntime"], "video": ["av>=14.1"]},
+    extras_require={"onnx": ["onnx", "onnxruntime"]},
     entry_points={"console_scripts": ["gpsnet = gpsnet_d2.cli.main:main"]},
 )

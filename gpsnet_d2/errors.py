@@ -14,8 +14,9 @@ class ImageError(GPSNetError):
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """Suggest the known names that are closest to `name`, as the end of an error message."""
-    suggestions = difflib.get_close_matches(name.lower(), list(known), cutoff=0)
-    return f"the nearest are {suggestions}"
+    by_lower_case = {known_name.lower(): known_name for known_name in known}
+    matches = difflib.get_close_matches(name.lower(), by_lower_case, cutoff=0)
+    return f"the nearest are {[by_lower_case[match] for match in matches]}"
 
 
 def one_of(name: str, value: str, choices: Collection[str]) -> str:

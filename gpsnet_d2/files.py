@@ -208,6 +208,12 @@ def read_pickled_arrays(path: Path) -> Any:
         return _ArraysOnly(file, encoding="latin1").load()
 
 
+def user_cache() -> Path:
+    """Return our folder in the user's cache, for what cannot go beside data that is read-only."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache.absolute() / "gpsnet_d2"
+
+
 def refuse_to_replace(path: Path, overwrite: bool) -> None:
     """Raise an error if `path` exists and the user has not passed --overwrite."""
     if path.exists() and not overwrite:

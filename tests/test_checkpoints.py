@@ -19,7 +19,7 @@ from gpsnet_d2 import (
     config_from_checkpoint,
     read_graphs,
 )
-from gpsnet_d2.backbones.feature_cache import FeatureCache
+from gpsnet_d2.backbones.cache_folder import CacheFolder
 from gpsnet_d2.config import load_config
 from gpsnet_d2.datasets.shapes import VOCABULARY
 from gpsnet_d2.training.checkpointer import SceneGraphCheckpointer
@@ -73,7 +73,7 @@ def test_the_processes_share_the_feature_caches_room(monkeypatch, tmp_path):
     cfg = shapes_config(settings={"MODEL.FEATURE_CACHE.DIR": str(tmp_path)})
     cfg.MODEL.FEATURE_CACHE.MAX_GB = 1.0
     monkeypatch.setattr(comm, "get_world_size", lambda: 4)
-    assert FeatureCache(cfg).free_bytes == 0.25e9
+    assert CacheFolder(cfg).free_bytes == 0.25e9
 
 
 def test_a_newer_format_is_refused(barely_trained, tmp_path):

@@ -42,12 +42,12 @@ class _NoRandomWeights(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
-def hub_folder(repository: str, revision: str, files: Sequence[str], *, setting: str) -> Path:
+def hub_folder(repository: str, revision: str, files: Sequence[str], *, key: str) -> Path:
     """Return the local folder that holds a model's `files`, which are downloaded once.
 
     Args:
         revision: a commit's hash, wherever a checkpoint depends on these exact weights.
-        setting: completes "Without a network, copy the files from the hub, and ...".
+        key: the config key that names a local copy instead.
     """
     cached = [try_to_load_from_cache(repository, name, revision=revision) for name in files]
     if all(isinstance(path, str) for path in cached):  # the network is not asked again
@@ -61,15 +61,27 @@ def hub_folder(repository: str, revision: str, files: Sequence[str], *, setting:
     except Exception as error:  # the hub and its HTTP client raise their own kinds
         raise GPSNetError(
             f"could not download {repository}: {error}\nIt is needed once. Without a network, copy "
-            f"{', '.join(files)} from huggingface.co/{repository}/tree/{revision}, and {setting}."
+            f"{', '.join(files)} from huggingface.co/{repository}/tree/{revision}, and give their "
+            f"path as {key} (to a `gpsnet` command, as `--set {key} PATH`)."
         ) from None
     return Path(paths[0]).parent
 
 
+def local_folder(name: str, files: Sequence[str], *, key: str) -> Path:
+    """Return a user's own copy of a model's `files`, which the config's `key` names."""
+    folder = Path(name).expanduser()
+    for file in files:
+        if not (folder / file).is_file():
+            raise GPSNetError(
+                f"{key}: {folder / file} does not exist. The folder must hold {', '.join(files)}"
+            )
+    return folder
+
+
 def _timm_weights(repository: str) -> str:
     revision = _TIMM_REVISIONS.get(repository, "main")
-    setting = "set MODEL.TIMM.WEIGHTS to its path (`gpsnet predict --set MODEL.TIMM.WEIGHTS FILE`)"
-    return str(hub_folder(repository, revision, [_TIMM_FILE], setting=setting) / _TIMM_FILE)
+    folder = hub_folder(repository, revision, [_TIMM_FILE], key="MODEL.TIMM.WEIGHTS")
+    return str(folder / _TIMM_FILE)
 
 
 def create_timm_model(name: str, weights: str, **options: Any) -> Any:

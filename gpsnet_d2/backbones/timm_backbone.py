@@ -12,7 +12,7 @@ from detectron2.modeling.backbone.fpn import LastLevelMaxPool
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gpsnet_d2.backbones.checksum import checksum
+from gpsnet_d2.backbones.checksum import as_weight, checksum
 from gpsnet_d2.backbones.pretrained import create_timm_model
 from gpsnet_d2.errors import GPSNetError, one_of
 from gpsnet_d2.layers.attention import AttentionByHead
@@ -96,7 +96,7 @@ class TimmBackbone(Backbone):
         }
 
     def _weights_checksum(self) -> Tensor:
-        return torch.tensor(list(checksum(self.model.state_dict().values()).encode())).byte()
+        return as_weight(checksum(self.model.state_dict().values()))
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         """With `save_weights` off, the checksum stands for the weights."""

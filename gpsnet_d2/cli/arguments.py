@@ -53,6 +53,10 @@ def add_set_option(parser: argparse.ArgumentParser, help_text: str = "a config k
     )
 
 
+def add_overwrite_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace output that is there")
+
+
 def config_overrides(args: argparse.Namespace) -> list[str]:
     """Return the pairs of `--set` as the flat list that a config merges."""
     return [word for pair in args.set for word in pair]

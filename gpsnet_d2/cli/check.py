@@ -1,7 +1,6 @@
 """`gpsnet check`."""
 
 import argparse
-import io
 import random
 from collections import Counter
 from pathlib import Path
@@ -108,7 +107,7 @@ def summarise(dataset: SceneGraphDataset) -> list[str]:
 
 def draw_samples(graphs: list[SceneGraph], count: int, folder: Path, problems: Problems) -> None:
     """Draw random graphs on their images. Only pictures that we drew earlier are replaced."""
-    from gpsnet_d2.visualization.picture import draw_graph  # slow to import, and seldom needed
+    from gpsnet_d2.visualization.picture import draw_picture  # slow to import, and seldom needed
 
     written = WrittenFiles(folder / "samples")
     drawn: list[Path] = []
@@ -124,11 +123,9 @@ def draw_samples(graphs: list[SceneGraph], count: int, folder: Path, problems: P
         except GPSNetError:  # already among the problems
             continue
         num_tried += 1
-        picture = io.BytesIO()
-        draw_graph(image, graph).save(picture, "JPEG")
         path = folder / f"{number}_{Path(graph.path).stem[:100]}.jpg"
         try:
-            written.write(path, picture.getvalue())
+            written.write(path, draw_picture(image, graph))
             drawn.append(path)
         except GPSNetError as error:
             problems.errors.append(str(error))

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpsnet_d2.cli.arguments import add_set_option, at_least, config_overrides
 from gpsnet_d2.errors import ImageError
 from gpsnet_d2.label_graph.classification.predictor import LabelPredictor
-from gpsnet_d2.media.images import load_image
+from gpsnet_d2.media.images import first_page_note, load_image
 from gpsnet_d2.media.kinds import is_video
 from gpsnet_d2.media.sources import find_files
 from gpsnet_d2.user_modules import add_import_option, import_user_modules
@@ -56,7 +56,7 @@ def _classify(predictor: LabelPredictor, path: str, args: argparse.Namespace) ->
         raise ImageError(f"{path} is a video; classify takes still images")
     image = load_image(path, short_side=predictor.mapper.side)
     if image.has_more_pages:
-        print(f"note: {path} has several pages or frames; only the first was read", file=sys.stderr)
+        print(f"note: {first_page_note(path)}", file=sys.stderr)
     bgr_pixels = image.pixels[:, :, ::-1]
     return predictor(bgr_pixels, args.given, args.given_false)
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from gpsnet_d2.cli.arguments import DATASET_HELP
+from gpsnet_d2.cli.arguments import DATASET_HELP, add_overwrite_option
 from gpsnet_d2.datasets.formats.graphs import SUFFIX, is_graph_file
 from gpsnet_d2.datasets.sources import find_splits, load_dataset, read_checked
 from gpsnet_d2.errors import GPSNetError
@@ -19,7 +19,7 @@ from gpsnet_d2.graph.graph_file import (
 )
 from gpsnet_d2.graph.relocation import relative_path
 from gpsnet_d2.graph.scene_graph import SceneGraphDataset, vocabulary_of
-from gpsnet_d2.graph.vocabulary import Vocabulary
+from gpsnet_d2.graph.vocabulary import Vocabulary, joint_vocabulary
 
 # Each output file, and what goes into it.
 Outputs = dict[Path, SceneGraphDataset]
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "output", type=Path, help="a .jsonl file; or a folder, for every split and vocabulary.json"
     )
-    parser.add_argument("--overwrite", action="store_true", help="replace files that are there")
+    add_overwrite_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     # A vocabulary.json governs every graph file in its folder, so it is ours to write only if
     # they are all ours.
     vocabulary_file = folder / VOCABULARY_FILE
-    vocabulary = _joint_vocabulary(outputs)
+    vocabulary = joint_vocabulary(dataset.vocabulary for dataset in outputs.values())
     notes = [note for dataset in outputs.values() for note in dataset.notes]
     writes_vocabulary = not to_one_file and not _has_other_graph_files(folder, outputs)
     if not writes_vocabulary:
@@ -86,13 +86,6 @@ def _read(source: str, output: Path, to_one_file: bool) -> Outputs:
     return outputs
 
 
-def _joint_vocabulary(outputs: Outputs) -> Vocabulary:
-    vocabulary, *others = (dataset.vocabulary for dataset in outputs.values())
-    for other in others:
-        vocabulary = vocabulary.extended(other.objects, other.predicates)
-    return vocabulary
-
-
 def _has_other_graph_files(folder: Path, outputs: Outputs) -> bool:
     files = (path for path in folder.glob("*") if path.is_file() and path not in outputs)
     return any(is_graph_file(path) for path in files if not path.name.startswith("."))
@@ -115,9 +108,7 @@ def _compare_with_folder(
     graphs = [graph for dataset in outputs.values() for graph in dataset.graphs]
     if vocabulary_file.exists():
         in_force = read_vocabulary(vocabulary_file)
-        needed = vocabulary_of(graphs, in_force)
-        missing = needed.objects[len(in_force.objects) :]
-        missing += needed.predicates[len(in_force.predicates) :]
+        missing = in_force.unknown(vocabulary_of(graphs, in_force))
         if missing:
             raise GPSNetError(
                 f"{vocabulary_file} would apply to the output, but lacks {missing[0]!r}. "

@@ -11,15 +11,21 @@ from torch import Tensor
 
 from gpsnet_d2 import model_zoo
 from gpsnet_d2.checkpoint_file import HEADER_KEY, read_checkpoint
-from gpsnet_d2.cli.arguments import DATASET_HELP, add_set_option, config_overrides
+from gpsnet_d2.cli.arguments import (
+    DATASET_HELP,
+    add_overwrite_option,
+    add_set_option,
+    config_overrides,
+)
 from gpsnet_d2.config import load_config
 from gpsnet_d2.config.model_record import ModelRecord
+from gpsnet_d2.d2.catalog import set_vocabulary
 from gpsnet_d2.datasets.sources import load_dataset
 from gpsnet_d2.detectors.shared.weights import convert_weights
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.files import refuse_to_replace, replacing
 from gpsnet_d2.graph.vocabulary import Vocabulary
-from gpsnet_d2.label_graph.graph import LabelGraph
+from gpsnet_d2.open_vocabulary.vocabularies import shipped_vocabulary
 from gpsnet_d2.training.checkpointer import is_training_record
 
 CONFIG = "vg150/gpsnet_X_101_FPN"
@@ -32,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--names", metavar="DATASET", help=f"what it was trained on, if not VG150: {DATASET_HELP}"
     )
     add_set_option(parser, "a config key, for a detector of other sizes than the X-101-FPN")
-    parser.add_argument("--overwrite", action="store_true", help="replace a file that is there")
+    add_overwrite_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -48,8 +54,7 @@ def run(args: argparse.Namespace) -> None:
     cfg = load_config(model_zoo.get_config_file(CONFIG), overrides)
     cfg.MODEL.DEVICE = "cpu"
     cfg.MODEL.RELATION_ON = False
-    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(vocabulary.objects)
-    cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(vocabulary.predicates)
+    set_vocabulary(cfg, vocabulary)
     content = {
         "model": _fitted(weights, cfg, args.checkpoint),
         HEADER_KEY: ModelRecord.from_config(cfg, vocabulary).state_dict(),
@@ -63,9 +68,8 @@ def run(args: argparse.Namespace) -> None:
 
 def _vg150_names() -> Vocabulary:
     """VG150 numbers its names in alphabetical order."""
-    *_, objects = LabelGraph.load("vg150_objects").layers.values()
-    *_, predicates = LabelGraph.load("vg150_predicates").layers.values()
-    return Vocabulary(tuple(sorted(objects)), tuple(sorted(predicates)))
+    names = shipped_vocabulary("vg150")
+    return Vocabulary(tuple(sorted(names.objects)), tuple(sorted(names.predicates)))
 
 
 def _fitted(weights: dict[str, Tensor], cfg: CfgNode, source: str) -> dict[str, Tensor]:

@@ -8,9 +8,9 @@ from pathlib import Path
 from gpsnet_d2.cli.arguments import add_model_arguments
 from gpsnet_d2.files import replacing
 from gpsnet_d2.inference.predictor import SceneGraphPredictor
-from gpsnet_d2.inference.worker import JPEG_QUALITY
 from gpsnet_d2.media.images import image_size
 from gpsnet_d2.user_modules import import_user_modules
+from gpsnet_d2.visualization.picture import JPEG_QUALITY
 
 CREDIT = "Grace Hopper, by James S. Davis, U.S. Navy, 1984: public domain, from Matplotlib"
 

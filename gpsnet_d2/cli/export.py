@@ -12,9 +12,9 @@ from pathlib import Path
 from PIL import Image
 from tqdm import tqdm
 
-from gpsnet_d2.cli.arguments import DATASET_HELP
+from gpsnet_d2.cli.arguments import DATASET_HELP, add_overwrite_option
 from gpsnet_d2.datasets import label_studio_tasks
-from gpsnet_d2.datasets.sources import read_any_graphs
+from gpsnet_d2.datasets.sources import path_and_split, read_any_graphs
 from gpsnet_d2.errors import GPSNetError, ImageError, one_of
 from gpsnet_d2.files import refuse_to_replace, replacing
 from gpsnet_d2.graph.graph_file import VOCABULARY_FILE, read_vocabulary, write_graphs
@@ -24,9 +24,10 @@ from gpsnet_d2.graph.scene_graph import SceneGraph
 from gpsnet_d2.graph.selection import confident_part
 from gpsnet_d2.graph.vocabulary import Vocabulary
 from gpsnet_d2.media.earlier_output import GRAPH_FILE
+from gpsnet_d2.media.images import to_jpeg
 from gpsnet_d2.media.sources import pixels_of
 from gpsnet_d2.visualization import report
-from gpsnet_d2.visualization.cards import LONG_SIDE, make_card, to_jpeg
+from gpsnet_d2.visualization.cards import LONG_SIDE, make_card
 from gpsnet_d2.visualization.image_folder import ImageFolder
 from gpsnet_d2.written import WrittenFiles
 
@@ -48,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="for tasks: the folder from which Label Studio serves local files; default: /",
     )
-    parser.add_argument("--overwrite", action="store_true", help="replace a file that is there")
+    add_overwrite_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -87,9 +88,7 @@ def run(args: argparse.Namespace) -> int:
 
 def check_output(output: Path, source: str | Path, overwrite: bool) -> None:
     """Refuse an output that is the input or may be a part of it, or that may not be replaced."""
-    source = Path(source).expanduser()
-    if not source.exists():  # FOLDER:SPLIT
-        source = source.parent / source.name.rpartition(":")[0] if ":" in source.name else source
+    source, _ = path_and_split(source)
     if output.exists() and source.exists():
         is_inside = source.is_dir() and source.resolve() in output.resolve().parents
         if output.samefile(source):

@@ -5,7 +5,12 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from gpsnet_d2.cli.arguments import add_model_arguments, add_set_option, config_overrides
+from gpsnet_d2.cli.arguments import (
+    add_model_arguments,
+    add_overwrite_option,
+    add_set_option,
+    config_overrides,
+)
 from gpsnet_d2.errors import GPSNetError, one_of
 from gpsnet_d2.files import refuse_to_replace
 from gpsnet_d2.inference.backend import BackendOptions
@@ -17,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument("--int8", action="store_true", help="quantise: smaller, and faster on CPUs")
     add_set_option(parser)
-    parser.add_argument("--overwrite", action="store_true", help="replace a file that is there")
+    add_overwrite_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -30,9 +35,7 @@ def run(args: argparse.Namespace) -> None:
     from gpsnet_d2.deployment.export import export_onnx
 
     import_user_modules(args.imports)
-    overrides = config_overrides(args)
-    objects = tuple(dict.fromkeys(args.objects)) if args.objects else None
-    options = BackendOptions(args.weights, overrides, args.vocabulary, objects)
+    options = BackendOptions(args.weights, config_overrides(args), args.vocabulary, args.objects)
     agreement = export_onnx(args.output, options, int8=args.int8)
     print(
         f"Wrote {args.output} ({args.output.stat().st_size / 1e6:.0f} MB). On sample images it "

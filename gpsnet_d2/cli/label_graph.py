@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from gpsnet_d2.cli.arguments import add_overwrite_option
 from gpsnet_d2.errors import GPSNetError, one_of
 from gpsnet_d2.files import read_lines, refuse_to_replace, replacing
 from gpsnet_d2.label_graph import builders
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="see docs/label_graphs.md",
     )
     parser.add_argument("--wordnet", default=DEBIAN_FOLDER, metavar="DIR")
-    parser.add_argument("--overwrite", action="store_true", help="replace a file that is there")
+    add_overwrite_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:

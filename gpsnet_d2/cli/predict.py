@@ -9,7 +9,13 @@ from typing import Any
 
 from tqdm import tqdm
 
-from gpsnet_d2.cli.arguments import DATASET_HELP, add_model_arguments, add_set_option, at_least
+from gpsnet_d2.cli.arguments import (
+    DATASET_HELP,
+    add_model_arguments,
+    add_set_option,
+    at_least,
+    config_overrides,
+)
 from gpsnet_d2.datasets.sources import read_any_graphs
 from gpsnet_d2.errors import GPSNetError, ImageError
 from gpsnet_d2.files import RESOURCES
@@ -56,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         raise GPSNetError("--label-map translates the labels of --boxes")
     options = PredictOptions(
         weights=args.weights,
-        settings=args.set,
+        overrides=config_overrides(args),
         vocabulary=args.vocabulary,
         objects=args.objects,
         label_map=args.label_map,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpsnet_d2.cli.arguments import at_least
+from gpsnet_d2.cli.arguments import add_overwrite_option, at_least
 from gpsnet_d2.errors import one_of
 from gpsnet_d2.graph.exports import present, score_at
 from gpsnet_d2.graph.scene_graph import SceneGraph
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--label-graph", metavar="GRAPH", help="its concepts may be used as names")
     parser.add_argument("--json", action="store_true", help="a line of JSON a match, with boxes")
     parser.add_argument("--report", type=Path, metavar="FILE", help="also write an .html report")
-    parser.add_argument("--overwrite", action="store_true", help="replace a report that is there")
+    add_overwrite_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -65,9 +65,7 @@ def _set(cfg: CfgNode, key: str, value: Any) -> None:
     current: Any = cfg
     for name in str(key).split("."):
         if not (isinstance(current, dict) and name in current):
-            known = [known_key.lower() for known_key in flatten(cfg)]
-            hint = nearest(str(key), known).partition("[")[2].upper()
-            raise GPSNetError(f"there is no config key {key}; the nearest are [{hint}")
+            raise GPSNetError(f"there is no config key {key}; {nearest(str(key), flatten(cfg))}")
         current = current[name]
     if isinstance(current, dict):
         if value is None:  # a YAML section whose lines are all commented out

@@ -115,6 +115,19 @@ def vocabulary_from_config(cfg: CfgNode) -> Vocabulary:
     return load_registered(cfg.DATASETS.TRAIN[0]).vocabulary
 
 
+def set_vocabulary(cfg: CfgNode, vocabulary: Vocabulary) -> None:
+    """Set the names of the model's outputs, and their counts."""
+    cfg.MODEL.OBJECT_NAMES = list(vocabulary.objects)
+    cfg.MODEL.PREDICATE_NAMES = list(vocabulary.predicates)
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(vocabulary.objects)
+    cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(vocabulary.predicates)
+
+
+def training_sets(cfg: CfgNode) -> list[str]:
+    """Return the names of the training sets with images, and then of those without."""
+    return [*cfg.DATASETS.TRAIN, *cfg.DATASETS.LAYOUTS]
+
+
 def concept_graph(cfg: CfgNode, key: str) -> LabelGraph | None:
     """Load MODEL.LABEL_GRAPH.OBJECTS or PREDICATES, with its last layer in the model's order."""
     source = cfg.MODEL.LABEL_GRAPH[key]

@@ -14,7 +14,12 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.structures import Instances
 from detectron2.utils import comm
 
-from gpsnet_d2.d2.catalog import load_registered, to_scene_graph, vocabulary_from_config
+from gpsnet_d2.d2.catalog import (
+    load_registered,
+    to_scene_graph,
+    training_sets,
+    vocabulary_from_config,
+)
 from gpsnet_d2.d2.tail_sweep import TailSweep
 from gpsnet_d2.errors import GPSNetError, one_of
 from gpsnet_d2.files import replacing
@@ -79,7 +84,7 @@ class SceneGraphEvaluator(DatasetEvaluator):
         task = parse_tasks("TEST.PROTOCOLS", cfg.TEST.PROTOCOLS)[0]
         training = []
         try:
-            for name in (*cfg.DATASETS.TRAIN, *cfg.DATASETS.LAYOUTS):
+            for name in training_sets(cfg):
                 training += load_registered(name).graphs
         except GPSNetError as error:
             logger.warning("zR is left out, because the training set cannot be read: %s", error)

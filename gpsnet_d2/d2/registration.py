@@ -8,7 +8,7 @@ from pathlib import Path
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from gpsnet_d2.d2.catalog import CatalogEntry
-from gpsnet_d2.datasets.sources import BUILT_IN_NAMES, load_dataset
+from gpsnet_d2.datasets.sources import BUILT_IN_NAMES, load_dataset, path_and_split
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.graph.scene_graph import SceneGraphDataset, vocabulary_of
 from gpsnet_d2.label_graph.datasets import sources as label_sources
@@ -43,8 +43,8 @@ def register_scene_graph_dataset(name: str, path: str | Path, *, default_split: 
 
 def _with_training_names(dataset: SceneGraphDataset, source: Path) -> SceneGraphDataset:
     """Number the names as the train.jsonl of the same folder does, if there is one."""
-    folder = source if source.is_dir() else source.with_name(source.name.rsplit(":", 1)[0])
-    training = (folder if folder.is_dir() else folder.parent) / "train.jsonl"
+    path, _ = path_and_split(source)
+    training = (path if path.is_dir() else path.parent) / "train.jsonl"
     if training == source or not training.is_file():
         return dataset
     known = load_dataset(training).vocabulary

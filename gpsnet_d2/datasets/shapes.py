@@ -3,7 +3,6 @@
 A shape's class says nothing about its relations, so only a model that sees direction does well.
 """
 
-import os
 import tempfile
 from contextlib import suppress
 from itertools import permutations
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
+from gpsnet_d2.files import user_cache
 from gpsnet_d2.graph.graph_file import VOCABULARY_FILE, write_graphs, write_vocabulary
 from gpsnet_d2.graph.scene_graph import SceneGraph
 from gpsnet_d2.graph.vocabulary import Vocabulary
@@ -110,8 +110,8 @@ def write_shapes(folder: Path, sizes: dict[str, int] = SPLIT_SIZES) -> None:
 
 
 def cached_shapes() -> Path:
-    """Return the built-in copy, made in the user's cache because data folders may be read-only."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpsnet_d2"
+    """Return the folder of the built-in copy, which is made when it is first needed."""
+    cache = user_cache()
     folder = cache / "shapes-1"
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)

@@ -69,14 +69,20 @@ def _built_in_splits(name: str) -> Splits:
     return find_splits(f"{folder}:{split}")
 
 
+def path_and_split(source: str | Path) -> tuple[Path, str | None]:
+    """Divide `folder:split`. A path that exists is taken whole, even if its name has a colon."""
+    path = Path(source).expanduser()
+    if path.exists() or ":" not in path.name:
+        return path, None
+    name, _, split = path.name.rpartition(":")
+    return path.parent / name, split
+
+
 def find_splits(source: str | Path) -> Splits:
     """Return a reader for each split of the source."""
     if str(source) in BUILT_IN_NAMES:
         return _built_in_splits(str(source))
-    path, wanted = Path(source).expanduser(), None
-    if not path.exists() and ":" in path.name:
-        name, wanted = path.name.rsplit(":", 1)
-        path = path.parent / name
+    path, wanted = path_and_split(source)
     if not path.exists():
         raise GPSNetError(
             f"{source}: no such file or folder. Built-in data sets: {', '.join(BUILT_IN_NAMES)}"

@@ -40,7 +40,7 @@ class ModelOutput:
     def to_graph(
         self, vocabulary: Vocabulary, source: SceneGraph, size: tuple[int, int]
     ) -> SceneGraph:
-        """Return the graph in names, for the image of `source`, whose width and height are `size`."""
+        """Return the graph in names, for the image of `source`, of this width and height."""
         labels = [vocabulary.objects[number] for number in self.classes.tolist()]
         graph = source.with_objects(_rounded(self.boxes), labels, _rounded(self.scores))
         graph.width, graph.height = size

@@ -8,6 +8,7 @@ import re
 from functools import cache
 
 from gpsnet_d2.files import RESOURCES, read_lines
+from gpsnet_d2.graph.word_forms import regular_forms
 
 # As a word, also in snake_case and camelCase, and in "leftmost".
 _SIDE = re.compile(r"(?<![A-Za-z])(?i:left|right)(?=most|[^a-z]|$)|(?<=[a-z])(Left|Right)(?![a-z])")
@@ -15,12 +16,6 @@ _CAMEL_CASE_GAP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 # The "(2)" that tells two classes of one name apart, and the "'s" of "men's".
 _WITHOUT_MEANING = re.compile(r" \(\d+\)$|'s\b")
 _WORD = re.compile(r"[^\s_\-/,.:()&+]+")
-# An ending, and what the dictionary form has in its place.
-_ENDINGS = (
-    *(("s", ""), ("es", ""), ("ies", "y"), ("ves", "f"), ("ves", "fe")),
-    *(("ing", ""), ("ing", "e"), ("ying", "ie"), ("ed", ""), ("ed", "e"), ("ied", "y")),
-)
-_MIN_STEM_LENGTH = 3
 _MAX_PHRASE_LENGTH = 4
 
 
@@ -31,21 +26,9 @@ def _symmetric_phrases() -> frozenset[str]:
     return frozenset(entry.replace("_", " ") for entry in entries)
 
 
-def _dictionary_forms(word: str) -> list[str]:
-    """Return the word, and what it may be a form of: `riding` gives `ride`, `sitting` `sit`."""
-    forms = []
-    for ending, replacement in _ENDINGS:
-        if word.endswith(ending):
-            forms.append(word.removesuffix(ending) + replacement)
-    doubled_consonant = re.fullmatch(r"(.*(.))\2(ing|ed)", word)
-    if doubled_consonant:
-        forms.append(doubled_consonant[1])
-    return [word, *(form for form in forms if len(form) >= _MIN_STEM_LENGTH)]
-
-
 def _is_listed(words: list[str]) -> bool:
     *first_words, last_word = words
-    phrases = (" ".join([*first_words, form]) for form in _dictionary_forms(last_word))
+    phrases = (" ".join([*first_words, form]) for form in regular_forms(last_word, is_verb=True))
     return not _symmetric_phrases().isdisjoint(phrases)
 
 

@@ -19,6 +19,14 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
+def distinct_spellings(names: Iterable[str]) -> list[str]:
+    """Return each name once, in its first spelling."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        spellings.setdefault(fold(name), name)
+    return list(spellings.values())
+
+
 class NameIndex(dict[str | None, int]):
     """Maps names to numbers. Another spelling is UNKNOWN unless it fits exactly one name."""
 
@@ -38,12 +46,9 @@ class NameIndex(dict[str | None, int]):
 
     def unknown(self, names: Iterable[str | None]) -> list[str]:
         """Return the names that are not here, sorted, each in its commonest spelling."""
-        spellings: dict[str, str] = {}
         counts = Counter(name for name in names if name is not None)
-        for name in sorted(counts, key=lambda name: (-counts[name], name)):
-            if self[name] == UNKNOWN:
-                spellings.setdefault(fold(name), name)
-        return sorted(spellings.values())
+        commonest_first = sorted(counts, key=lambda name: (-counts[name], name))
+        return sorted(distinct_spellings(name for name in commonest_first if self[name] == UNKNOWN))
 
 
 def mirror_numbers(names: Sequence[str], symmetric: Collection[str] = ()) -> np.ndarray:
@@ -90,6 +95,11 @@ class Vocabulary:
             (*self.predicates, *self.predicate_index.unknown(predicates)),
         )
 
+    def unknown(self, other: "Vocabulary") -> list[str]:
+        """Return the object names of `other` that this one lacks, and then such predicates."""
+        objects = self.object_index.unknown(other.objects)
+        return objects + self.predicate_index.unknown(other.predicates)
+
     def difference(self, other: "Vocabulary") -> str | None:
         """Describe the first way in which the two differ, or return None if they agree."""
         for kind, ours, theirs in (
@@ -102,3 +112,11 @@ class Vocabulary:
             if len(ours) != len(theirs):
                 return f"{len(ours)} against {len(theirs)} {kind} names"
         return None
+
+
+def joint_vocabulary(vocabularies: Iterable[Vocabulary]) -> Vocabulary:
+    """Return the names of the first vocabulary, followed by those that each later one adds."""
+    joint, *others = vocabularies
+    for other in others:
+        joint = joint.extended(other.objects, other.predicates)
+    return joint

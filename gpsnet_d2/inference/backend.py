@@ -33,7 +33,7 @@ class BackendOptions:
     weights: str | Path | None = None
     overrides: Sequence[Any] = ()
     vocabulary: str | Path | None = None
-    objects: tuple[str, ...] | None = None
+    objects: Sequence[str] | None = None
     features: bool = False
     placement: Placement = Placement()
 

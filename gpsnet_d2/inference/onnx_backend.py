@@ -25,7 +25,8 @@ class OnnxBackend(Backend):
 
     def __init__(self, options: BackendOptions) -> None:
         path = Path(str(options.weights))
-        if options.overrides or options.vocabulary or options.objects or options.features:
+        chooses_names = options.vocabulary or options.objects is not None
+        if chooses_names or options.overrides or options.features:
             raise GPSNetError(
                 f"{path} has its names and settings inside, and gives no features. "
                 "Choose them in `gpsnet export-onnx`, or predict with the checkpoint"

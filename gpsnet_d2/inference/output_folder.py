@@ -18,7 +18,7 @@ from gpsnet_d2.graph.scene_graph import SceneGraph
 from gpsnet_d2.inference.graph_log import GraphLog, Line
 from gpsnet_d2.inference.jobs import Job
 from gpsnet_d2.inference.threads import map_in_threads, thread_count
-from gpsnet_d2.inference.worker import Result, draw_picture, pixels_or_blank
+from gpsnet_d2.inference.worker import Result, pixels_or_blank
 from gpsnet_d2.locks import output_lock
 from gpsnet_d2.media.earlier_output import (
     GRAPH_FILE,
@@ -29,6 +29,7 @@ from gpsnet_d2.media.earlier_output import (
 )
 from gpsnet_d2.media.sources import is_video_frame
 from gpsnet_d2.visualization.cards import Card, make_card
+from gpsnet_d2.visualization.picture import draw_picture
 from gpsnet_d2.visualization.report import MAX_IMAGES, ReportWriter
 from gpsnet_d2.written import WrittenFiles
 
@@ -74,9 +75,8 @@ class OutputFolder:
             self._written = WrittenFiles(self.graph_file)
             self._unrecorded = unrecorded_results(self.folder)
             self._log = GraphLog(self.graph_file, is_unrecorded=bool(self._unrecorded))
-            for path in (
-                [self._settings_file, self.report] if self._draws else [self._settings_file]
-            ):
+            outputs = [self._settings_file, self.report] if self._draws else [self._settings_file]
+            for path in outputs:
                 if path not in self._unrecorded:
                     self._written.require_writable(path)
             self._stack = stack.pop_all()

@@ -11,8 +11,8 @@ from PIL import Image
 from gpsnet_d2.graph.graph_file import encode_graph
 from gpsnet_d2.graph.highlights import MAX_TRIPLETS, highlights
 from gpsnet_d2.graph.scene_graph import SceneGraph
+from gpsnet_d2.media.images import to_jpeg
 from gpsnet_d2.media.sources import pixels_of
-from gpsnet_d2.visualization.cards import to_jpeg
 from gpsnet_d2.visualization.picture import LONG_SIDE, draw_graph
 
 # Drawing stretches this to the graph's size, when there is no image.

@@ -16,14 +16,14 @@ from gpsnet_d2.datasets.statistics import layout_size
 from gpsnet_d2.errors import GPSNetError, ImageError
 from gpsnet_d2.graph.model_output import ModelOutput
 from gpsnet_d2.graph.scene_graph import SceneGraph
-from gpsnet_d2.graph.vocabulary import UNKNOWN, Vocabulary, fold
+from gpsnet_d2.graph.vocabulary import UNKNOWN, Vocabulary
 from gpsnet_d2.inference.backend import Backend, BackendOptions, GivenObjects, ModelInput, Placement
 from gpsnet_d2.inference.given_objects import LabelMap, ObjectEncoder, read_label_map
 from gpsnet_d2.inference.onnx_backend import OnnxBackend
 from gpsnet_d2.inference.prediction import BLANK_IMAGE, Prediction, make_preview
 from gpsnet_d2.inference.requests import Request, make_request, requests_in
 from gpsnet_d2.inference.threads import in_batches, map_in_threads, read_ahead, thread_count
-from gpsnet_d2.media.images import LoadedImage, image_size, load_image
+from gpsnet_d2.media.images import LoadedImage, first_page_note, image_size, load_image
 from gpsnet_d2.media.sources import find_files, is_video_frame, load_source
 
 ImageInput = str | os.PathLike[str] | bytes | np.ndarray | Image.Image | None
@@ -58,7 +58,7 @@ class PreparedImage:
     def note(self) -> str | None:
         """What the user should know about how the image was read."""
         if self.image and self.image.has_more_pages:
-            return f"{self.source.path} has several pages or frames; only the first was read"
+            return first_page_note(self.source.path)
         return None
 
 
@@ -93,9 +93,8 @@ class SceneGraphPredictor:
     ) -> None:
         if isinstance(label_map, str | Path):
             label_map = read_label_map(label_map)
-        names = None if objects is None else _distinct_names(objects)
         placement = placement or Placement()
-        options = BackendOptions(weights, overrides, vocabulary, names, features, placement)
+        options = BackendOptions(weights, overrides, vocabulary, objects, features, placement)
         self.backend = open_backend(options)
         self.batch_size = self.backend.batch_size
         self.threads = thread_count(placement.processes)
@@ -257,18 +256,6 @@ class SceneGraphPredictor:
         if predicate_concepts:
             graph.relation_concepts = [predicate_concepts[name] for name in graph.predicates]
         return graph
-
-
-def _distinct_names(objects: Sequence[str]) -> tuple[str, ...]:
-    if isinstance(objects, str) or not all(isinstance(name, str) for name in objects):
-        raise GPSNetError(f"objects must be a list of names, not {objects!r:.60}")
-    names: dict[str, str] = {}
-    for name in objects:
-        if name.strip():
-            names.setdefault(fold(name), name.strip())
-    if not names:
-        raise GPSNetError("objects is empty; give at least one name")
-    return tuple(names.values())
 
 
 def _size_without_pixels(request: Request) -> tuple[int, int]:

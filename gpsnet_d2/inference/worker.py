@@ -1,6 +1,5 @@
 """One process's part of `gpsnet predict`: it decodes, predicts and draws, all at the same time."""
 
-import io
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,9 +24,8 @@ from gpsnet_d2.media.images import LoadedImage
 from gpsnet_d2.media.sources import is_video_frame, pixels_of
 from gpsnet_d2.user_modules import import_user_modules
 from gpsnet_d2.visualization.cards import LONG_SIDE, Card, make_card
-from gpsnet_d2.visualization.picture import draw_graph
+from gpsnet_d2.visualization.picture import draw_picture
 
-JPEG_QUALITY = 88
 # A picture that is drawn on fewer pixels than this looks blurred.
 MIN_SHORT_SIDE = 400
 
@@ -37,7 +35,7 @@ class PredictOptions:
     """The options of `gpsnet predict` that each of its processes needs."""
 
     weights: str | None = None
-    settings: Sequence[Sequence[str]] = ()
+    overrides: Sequence[str] = ()
     vocabulary: str | None = None
     objects: Sequence[str] | None = None
     label_map: str | None = None
@@ -90,7 +88,7 @@ class Worker:
         self.options = options
         self.predictor = SceneGraphPredictor(
             options.weights,
-            [word for pair in options.settings for word in pair],
+            options.overrides,
             options.vocabulary,
             options.objects,
             label_map=options.label_map,
@@ -215,13 +213,6 @@ class Worker:
             result.picture = draw_picture(item.pixels, graph)
             result.card = make_card(graph, item.pixels)
         return result
-
-
-def draw_picture(pixels: np.ndarray, graph: SceneGraph) -> bytes:
-    """Return a JPEG of a graph, drawn on its (H, W, 3) RGB image."""
-    file = io.BytesIO()
-    draw_graph(pixels, graph).save(file, "JPEG", quality=JPEG_QUALITY)
-    return file.getvalue()
 
 
 def pixels_or_blank(graph: SceneGraph) -> np.ndarray:

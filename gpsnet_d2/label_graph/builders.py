@@ -9,7 +9,7 @@ import numpy as np
 
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.files import read_table
-from gpsnet_d2.graph.vocabulary import fold
+from gpsnet_d2.graph.vocabulary import distinct_spellings, fold
 from gpsnet_d2.label_graph.datasets.free_text import leaves_out_as_remarks
 from gpsnet_d2.label_graph.graph import Edges, LabelGraph
 from gpsnet_d2.label_graph.wordnet import DEBIAN_FOLDER, WordNet
@@ -25,14 +25,6 @@ def names_in(cell: str) -> list[str]:
     return [name.strip() for name in cell.replace(";", "|").split("|") if name.strip()]
 
 
-def distinct(names: Sequence[str]) -> list[str]:
-    """Return each name once, in its first spelling."""
-    spellings: dict[str, str] = {}
-    for name in names:
-        spellings.setdefault(fold(name), name)
-    return list(spellings.values())
-
-
 def from_paths(layers: Sequence[str], paths: Sequence[Sequence[Sequence[str]]]) -> LabelGraph:
     """Build a hierarchy. A path has, for each layer from the coarsest, a list of labels.
 
@@ -40,7 +32,7 @@ def from_paths(layers: Sequence[str], paths: Sequence[Sequence[Sequence[str]]]) 
     a layer, unless they share a descendant.
     """
     labels = {
-        layer: distinct([name for path in paths for name in path[number]])
+        layer: distinct_spellings([name for path in paths for name in path[number]])
         for number, layer in enumerate(layers)
     }
     edges = [

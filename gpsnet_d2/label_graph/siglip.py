@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -16,9 +15,9 @@ from torch import Tensor
 from torch.nn import functional as F
 from tqdm import tqdm
 
-from gpsnet_d2.backbones.pretrained import hub_folder, load_transformers_model
+from gpsnet_d2.backbones.pretrained import hub_folder, load_transformers_model, local_folder
 from gpsnet_d2.errors import GPSNetError
-from gpsnet_d2.files import replacing
+from gpsnet_d2.files import replacing, user_cache
 from gpsnet_d2.layers.precision import autocast, compute_dtype, precision_from_config
 
 REPOSITORY = "google/siglip2-base-patch16-224"
@@ -39,21 +38,17 @@ class SigLIP:
     def __init__(self, cfg: CfgNode) -> None:
         if cfg.INPUT.FORMAT != "RGB":
             raise GPSNetError("MODEL.LABEL_GRAPH.PROMPT needs INPUT.FORMAT RGB")
-        self.local_folder = cfg.MODEL.LABEL_GRAPH.SIGLIP_FOLDER
+        self.local_copy = cfg.MODEL.LABEL_GRAPH.SIGLIP_FOLDER
         self.device = torch.device(cfg.MODEL.DEVICE)
         self.precision = precision_from_config(cfg)
         self.dtype = compute_dtype(self.precision, self.device, training=False)
 
     @cached_property
     def folder(self) -> Path:
-        if not self.local_folder:
-            setting = "set MODEL.LABEL_GRAPH.SIGLIP_FOLDER to them (`gpsnet classify --set`)"
-            return hub_folder(REPOSITORY, REVISION, FILES, setting=setting)
-        folder = Path(self.local_folder).expanduser()
-        for name in FILES:
-            if not (folder / name).is_file():
-                raise GPSNetError(f"MODEL.LABEL_GRAPH.SIGLIP_FOLDER: {folder} has no {name}")
-        return folder
+        key = "MODEL.LABEL_GRAPH.SIGLIP_FOLDER"
+        if self.local_copy:
+            return local_folder(self.local_copy, FILES, key=key)
+        return hub_folder(REPOSITORY, REVISION, FILES, key=key)
 
     @cached_property
     def image_tower(self) -> Any:
@@ -75,15 +70,14 @@ class SigLIP:
         weights = (self.folder / "model.safetensors").resolve()
         identity = (str(weights), weights.stat().st_mtime_ns, str(self.dtype), texts)
         name = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        path = cache / "gpsnet_d2" / "label_embeddings" / f"{name}.npy"
+        path = user_cache() / "label_embeddings" / f"{name}.npy"
         with suppress(OSError, ValueError, EOFError):  # not there yet, or damaged
             return torch.from_numpy(np.load(path))
         embeddings = self._compute_texts(texts)
         try:
             with replacing(path) as file:
                 np.save(file, embeddings.numpy())
-        except (GPSNetError, OSError) as error:
+        except OSError as error:
             logging.getLogger(__name__).warning("The labels' embeddings are not kept: %s", error)
         return embeddings
 

@@ -75,6 +75,11 @@ class LoadedImage:
         return cls(pixels, (width, height))
 
 
+def first_page_note(path: str) -> str:
+    """Return what a user is told of an image that `has_more_pages`."""
+    return f"{path} has several pages or frames; only the first was read"
+
+
 def load_image(
     source: str | Path | bytes, *, ignore_exif: bool = False, short_side: int | None = None
 ) -> LoadedImage:
@@ -129,6 +134,12 @@ def to_rgb(image: object) -> np.ndarray:
     if not (image.ndim == 3 and image.shape[2] == 3 and image.dtype == np.uint8 and image.size):
         raise GPSNetError(f"an image must be (H, W, 3) uint8, not {image.shape} {image.dtype}")
     return image[:, :, ::-1]
+
+
+def to_jpeg(image: Image.Image, quality: int = 75) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=quality)
+    return file.getvalue()
 
 
 def pillow_format(file: IO[bytes]) -> str | None:

@@ -204,9 +204,8 @@ class Scorer:
     def _note_unknown_names(self, graphs: list[SceneGraph], predicted: Triplets) -> None:
         is_usable = predicted.predicate != UNKNOWN
         if not is_usable.all() or UNKNOWN in predicted.labels:
-            vocabulary = vocabulary_of(graphs, self.vocabulary)
-            self._unknown_names.update(vocabulary.objects[len(self.vocabulary.objects) :])
-            self._unknown_names.update(vocabulary.predicates[len(self.predicates) :])
+            all_names = vocabulary_of(graphs, self.vocabulary)
+            self._unknown_names.update(self.vocabulary.unknown(all_names))
             is_usable &= predicted.labels[predicted.subject] != UNKNOWN
             is_usable &= predicted.labels[predicted.object] != UNKNOWN
         self._num_triplets += len(is_usable)

@@ -11,8 +11,8 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gpsnet_d2.backbones.checksum import checksum
-from gpsnet_d2.backbones.pretrained import hub_folder, load_transformers_model
+from gpsnet_d2.backbones.checksum import as_weight, checksum
+from gpsnet_d2.backbones.pretrained import hub_folder, load_transformers_model, local_folder
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.layers.precision import autocast, precision_from_config
 from gpsnet_d2.layers.wide_linear import use_wide_linears
@@ -148,20 +148,10 @@ class OwlVit(nn.Module):
 
 
 def _weights_folder(settings: CfgNode) -> Path:
+    key = "MODEL.OWL_VIT.WEIGHTS"
     if settings.WEIGHTS == "hub":
-        setting = (
-            "set MODEL.OWL_VIT.WEIGHTS to their folder "
-            "(`gpsnet predict --set MODEL.OWL_VIT.WEIGHTS FOLDER`)"
-        )
-        return hub_folder(settings.NAME, settings.REVISION, FILES, setting=setting)
-    folder = Path(settings.WEIGHTS).expanduser()
-    for name in FILES:
-        if not (folder / name).is_file():
-            raise GPSNetError(
-                f"MODEL.OWL_VIT.WEIGHTS: {folder / name} does not exist. "
-                f"The folder must hold {', '.join(FILES)} of {settings.NAME}"
-            )
-    return folder
+        return hub_folder(settings.NAME, settings.REVISION, FILES, key=key)
+    return local_folder(settings.WEIGHTS, FILES, key=key)
 
 
 def _load(folder: Path) -> Any:
@@ -169,19 +159,15 @@ def _load(folder: Path) -> Any:
     return load_transformers_model("OwlViTForObjectDetection", folder)
 
 
-def _checksum_tensor(model: OwlVit) -> Tensor:
-    return torch.tensor(list(model.identity.encode()), dtype=torch.uint8)
-
-
 def _replace_weights_by_checksum(model: OwlVit, state: dict, prefix: str, *_: Any) -> None:
     for name, _weight in model.named_parameters():
         del state[prefix + name]
-    state[f"{prefix}checksum"] = _checksum_tensor(model)
+    state[f"{prefix}checksum"] = as_weight(model.identity)
 
 
 def _replace_checksum_by_weights(model: OwlVit, state: dict, prefix: str, *_: Any) -> None:
     expected = state.pop(f"{prefix}checksum", None)
-    if expected is not None and not torch.equal(expected.cpu(), _checksum_tensor(model)):
+    if expected is not None and not torch.equal(expected.cpu(), as_weight(model.identity)):
         raise GPSNetError(
             f"the checkpoint was trained on another OWL-ViT than the one in {model.folder}; "
             "check MODEL.OWL_VIT"

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import torch
 from detectron2.config import CfgNode
 
-from gpsnet_d2.d2.catalog import load_registered
+from gpsnet_d2.d2.catalog import load_registered, training_sets
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.graph.scene_graph import SceneGraphDataset
-from gpsnet_d2.graph.vocabulary import Vocabulary, fold
+from gpsnet_d2.graph.vocabulary import Vocabulary, fold, joint_vocabulary
 from gpsnet_d2.open_vocabulary.model import OpenVocabularyModel
 from gpsnet_d2.open_vocabulary.vocabularies import (
     CUSTOM,
@@ -29,11 +29,6 @@ from gpsnet_d2.open_vocabulary.vocabularies import (
 )
 
 logger = logging.getLogger(__name__)
-
-
-def training_sets(cfg: CfgNode) -> list[str]:
-    """Return the sets with images, then those without. Their order numbers the sources."""
-    return [*cfg.DATASETS.TRAIN, *cfg.DATASETS.LAYOUTS]
 
 
 def configure_vocabularies(cfg: CfgNode, trained: CfgNode | None, *, training: bool) -> None:
@@ -63,7 +58,7 @@ def configure_vocabularies(cfg: CfgNode, trained: CfgNode | None, *, training: b
     cfg.MODEL.OPEN_VOCABULARY.LEARNT = [part.to_setting() for part in learnt]
     choose_names(cfg)
     if training:
-        training_sources(cfg)
+        training_sources(cfg)  # it refuses data whose names no vocabulary can learn
 
 
 def training_sources(cfg: CfgNode) -> list[Source]:
@@ -113,7 +108,7 @@ def in_names_of(cfg: CfgNode, dataset: SceneGraphDataset) -> CfgNode:
     base, labelled_with = _vocabulary_of_test_set(learnt, dataset.vocabulary)
     wanted = dataset.vocabulary
     if not dataset.declared:  # it may use only some of its names, and the rest must compete
-        wanted = _joined([labelled_with, wanted])
+        wanted = joint_vocabulary([labelled_with, wanted])
     known = with_fine_tunings(learnt, base).predicate_index
     unknown = known.unknown(wanted.predicates)
     predicates = tuple(name for name in wanted.predicates if not known.unknown([name]))
@@ -135,9 +130,9 @@ def _vocabulary_of_test_set(learnt: Sequence[Learnt], names: Vocabulary) -> tupl
             return part.name, part.names
     base = learnt[-1].extends
     if base:
-        return base, _joined([part.names for part in learnt if part.extends == base])
+        return base, joint_vocabulary([part.names for part in learnt if part.extends == base])
     for part in sorted(bases, key=lambda part: (part.name != CUSTOM, len(part.names.objects))):
-        if _covers(part.names, names):
+        if not part.names.unknown(names):
             return part.name, part.names
     return closest_base(learnt, names.predicates), names
 
@@ -158,13 +153,13 @@ def _from_the_start(vocabularies: Sequence[Vocabulary]) -> list[Learnt]:
         if shipped:
             groups[shipped[0]] = shipped_vocabulary(shipped[0])
         else:
-            groups[CUSTOM] = _joined([groups.get(CUSTOM, names), names])
+            groups[CUSTOM] = joint_vocabulary([groups.get(CUSTOM, names), names])
     return [Learnt(name, groups[name]) for name in (*SHIPPED, CUSTOM) if name in groups]
 
 
 def _fine_tuning(learnt: Sequence[Learnt], vocabularies: Sequence[Vocabulary]) -> list[Learnt]:
     """Add the names to the default vocabulary, or to one whose very predicates they have."""
-    names = _joined(vocabularies)
+    names = joint_vocabulary(vocabularies)
     bases = [part.name for part in learnt if not part.extends]
     alike = [base for base in bases if _same_predicates(with_fine_tunings(learnt, base), names)]
     base = alike[0] if alike else base_names(learnt)[0]
@@ -173,25 +168,15 @@ def _fine_tuning(learnt: Sequence[Learnt], vocabularies: Sequence[Vocabulary]) -
     for vocabulary in vocabularies:
         groups[frozenset(fold(name) for name in vocabulary.predicates)].append(vocabulary)
     number = len({part.name for part in learnt if part.extends}) + 1
-    return [Learnt(f"fine-tuning {number}", _joined(group), base) for group in groups.values()]
+    return [
+        Learnt(f"fine-tuning {number}", joint_vocabulary(group), base) for group in groups.values()
+    ]
 
 
 def _belongs_to(part: Learnt, names: Vocabulary) -> bool:
     if part.name in SHIPPED:  # its graphs may have any objects
         return _same_predicates(part.names, names)
-    return _covers(part.names, names)
-
-
-def _joined(vocabularies: Sequence[Vocabulary]) -> Vocabulary:
-    joined, *others = vocabularies
-    for names in others:
-        joined = joined.extended(names.objects, names.predicates)
-    return joined
-
-
-def _covers(whole: Vocabulary, part: Vocabulary) -> bool:
-    unknown = whole.object_index.unknown(part.objects)
-    return not (unknown or whole.predicate_index.unknown(part.predicates))
+    return not part.names.unknown(names)
 
 
 def _same_predicates(first: Vocabulary, second: Vocabulary) -> bool:

@@ -8,9 +8,10 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
+from gpsnet_d2.d2.catalog import set_vocabulary
 from gpsnet_d2.errors import GPSNetError, nearest
 from gpsnet_d2.graph.graph_file import read_vocabulary
-from gpsnet_d2.graph.vocabulary import Vocabulary, fold
+from gpsnet_d2.graph.vocabulary import Vocabulary, distinct_spellings, fold
 from gpsnet_d2.label_graph.graph import LabelGraph
 
 ARCHITECTURE = "OpenVocabularyModel"
@@ -140,7 +141,7 @@ def choose_names(
     else:
         base, names = _read_names(Path(str(vocabulary)), learnt)
     if objects is not None:
-        names = Vocabulary(tuple(objects), names.predicates)
+        names = Vocabulary(_object_names(objects), names.predicates)
     set_names(cfg, base, names)
 
 
@@ -148,12 +149,9 @@ def set_names(cfg: CfgNode, base: str, names: Vocabulary) -> None:
     """Make the config's model answer in `names`, with the weights of the vocabulary `base`."""
     if not 0 < len(names.objects) <= MAX_OBJECT_NAMES:
         raise GPSNetError(f"{len(names.objects)} object names; give 1 to {MAX_OBJECT_NAMES}")
+    set_vocabulary(cfg, names)
     model = cfg.MODEL
     model.OPEN_VOCABULARY.BASE = base
-    model.OBJECT_NAMES = list(names.objects)
-    model.PREDICATE_NAMES = list(names.predicates)
-    model.ROI_HEADS.NUM_CLASSES = len(names.objects)
-    model.RELATION_HEAD.NUM_PREDICATES = len(names.predicates)
     model.LABEL_GRAPH.OBJECTS = model.LABEL_GRAPH.PREDICATES = ""
     if base in SHIPPED:  # a hierarchy serves only if it has every name
         shipped = shipped_vocabulary(base)
@@ -173,10 +171,21 @@ def _read_names(path: Path, learnt: Sequence[Learnt]) -> tuple[str, Vocabulary]:
         raise GPSNetError(f"{path}: it needs at least one object name and one predicate")
     base = closest_base(learnt, names.predicates)
     known = with_fine_tunings(learnt, base)
-    for predicate in known.predicate_index.unknown(names.predicates):
+    unknown = known.predicate_index.unknown(names.predicates)
+    if unknown:
         raise GPSNetError(
-            f"{path}: the predicate {predicate!r} is not in the vocabulary {base}; "
-            f"{nearest(predicate, known.predicates)}. Any object name works, but a new "
+            f"{path}: the predicate {unknown[0]!r} is not in the vocabulary {base}; "
+            f"{nearest(unknown[0], known.predicates)}. Any object name works, but a new "
             "predicate needs fine-tuning"
         )
     return base, names
+
+
+def _object_names(objects: Sequence[str]) -> tuple[str, ...]:
+    """Return a user's names without blank ones, and each in only its first spelling."""
+    if isinstance(objects, str) or not all(isinstance(name, str) for name in objects):
+        raise GPSNetError(f"objects must be a list of names, not {objects!r:.60}")
+    names = distinct_spellings(name.strip() for name in objects if name.strip())
+    if not names:
+        raise GPSNetError("objects is empty; give at least one name")
+    return tuple(names)

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from gpsnet_d2.errors import GPSNetError
+from gpsnet_d2.files import user_cache
 from gpsnet_d2.search.indexing import IMAGES_PER_BLOCK, INDEX_VERSION, PLACE, POSTING, write_index
 from gpsnet_d2.search.names import Term
 from gpsnet_d2.search.query import Pattern
@@ -22,9 +23,7 @@ ROWS_PER_FETCH = 2000
 
 
 def index_folder() -> Path:
-    """Return where indexes are kept: in the user's cache, since results may be read-only."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache.absolute() / "gpsnet_d2" / "search"
+    return user_cache() / "search"
 
 
 def stamp_of(path: Path) -> str:

@@ -1,6 +1,7 @@
 """Which English words are forms of one another, such as `riding` and `ride`."""
 
 from gpsnet_d2.graph.vocabulary import fold
+from gpsnet_d2.graph.word_forms import regular_forms
 
 # They carry no meaning in a name: `is riding`, `a horse`, `in the front of`.
 _FILLERS = {"a", "an", "the", "is", "are"}
@@ -33,15 +34,6 @@ _IRREGULAR_VERBS = {
     "threw": "throw",
     "wore": "wear",
 }
-# An ending, and what may have stood in its place.
-_PLURAL_ENDINGS = {
-    "s": ("",),
-    "ies": ("y",),
-    "ves": ("f", "fe"),
-    **{f"{last}es": (last,) for last in ("s", "x", "z", "ch", "sh", "o")},
-}
-_VERB_ENDINGS = {"ing": ("", "e"), "ying": ("ie",), "ed": ("", "e"), "ied": ("y",)}
-_MIN_LETTERS = 3
 
 
 def words_of(name: str) -> list[str]:
@@ -53,16 +45,7 @@ def words_of(name: str) -> list[str]:
 def base_forms(word: str, is_verb: bool) -> set[str]:
     """Return the word with all that it could be a form of. Some of these are not words."""
     irregular = _IRREGULAR_VERBS if is_verb else _IRREGULAR_PLURALS
-    endings = _PLURAL_ENDINGS | _VERB_ENDINGS if is_verb else _PLURAL_ENDINGS
-    forms = {irregular.get(word, word)}
-    for ending, replacements in endings.items():
-        if not word.endswith(ending):
-            continue
-        stem = word.removesuffix(ending)
-        forms.update(stem + replacement for replacement in replacements)
-        if ending in ("ing", "ed") and len(stem) > 1 and stem[-1] == stem[-2]:
-            forms.add(stem[:-1])  # sitting
-    return {word} | {form for form in forms if len(form) >= _MIN_LETTERS}
+    return regular_forms(word, is_verb) | {irregular.get(word, word)}
 
 
 def are_forms_of_one_name(first: list[str], second: list[str], is_verb: bool) -> bool:

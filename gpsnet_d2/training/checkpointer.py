@@ -58,7 +58,7 @@ class SceneGraphCheckpointer(DetectionCheckpointer):
             if name != BEST_NAME:
                 with replacing(path.with_name("last_checkpoint"), durable=True) as file:
                     file.write(path.name.encode())
-        except (GPSNetError, OSError, RuntimeError) as error:
+        except (OSError, RuntimeError) as error:
             # torch reports a failed write as a RuntimeError, raised while handling the real one.
             cause = (error.__context__ or error) if isinstance(error, RuntimeError) else error
             raise GPSNetError(

@@ -3,13 +3,11 @@
 import hashlib
 import logging
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from detectron2.config import CfgNode
-from detectron2.utils.file_io import PathManager
 from torch.optim import Optimizer
 
 from gpsnet_d2.config.loading import flatten
@@ -81,14 +79,6 @@ def file_summary(path: str | Path) -> tuple[str, int | None]:
     """Return a file's name and size. They outlast a move, and cost no reading of a large set."""
     path = Path(path)
     return path.name, path.stat().st_size if path.is_file() else None
-
-
-def file_checksum(path: str) -> str:
-    digest = hashlib.sha256()
-    with PathManager.open(path, "rb") as file:
-        for block in iter(partial(file.read, 2**20), b""):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def optimizer_settings(optimizer: Optimizer) -> list[dict[str, Any]]:

@@ -7,7 +7,12 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 from detectron2.utils.file_io import PathManager
 
-from gpsnet_d2.d2.catalog import load_registered, vocabulary_from_config
+from gpsnet_d2.d2.catalog import (
+    load_registered,
+    set_vocabulary,
+    training_sets,
+    vocabulary_from_config,
+)
 from gpsnet_d2.d2.registration import register_scene_graph_dataset
 from gpsnet_d2.datasets.checks import check_boxes, check_images
 from gpsnet_d2.detectors.interface import reads_images
@@ -26,7 +31,7 @@ def training_vocabulary(cfg: CfgNode) -> Vocabulary:
     """Return the names of the training sets, which must agree."""
     if not cfg.DATASETS.TRAIN:
         raise GPSNetError("DATASETS.TRAIN is empty")
-    first, *others = list(cfg.DATASETS.TRAIN) + list(cfg.DATASETS.LAYOUTS)
+    first, *others = training_sets(cfg)
     vocabulary = load_registered(first).vocabulary
     for name in others:
         difference = vocabulary.difference(load_registered(name).vocabulary)
@@ -66,10 +71,7 @@ def configure_for_graphs(cfg: CfgNode, *, training: bool) -> None:
         vocabulary = vocabulary_from_config(trained)
     for name in cfg.DATASETS.TEST:
         _check_test_names(name, vocabulary)
-    cfg.MODEL.OBJECT_NAMES = list(vocabulary.objects)
-    cfg.MODEL.PREDICATE_NAMES = list(vocabulary.predicates)
-    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(vocabulary.objects)
-    cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(vocabulary.predicates)
+    set_vocabulary(cfg, vocabulary)
 
 
 def _check_proposal_files(cfg: CfgNode) -> None:
@@ -86,10 +88,7 @@ def _check_test_names(name: str, vocabulary: Vocabulary) -> None:
     difference = vocabulary.difference(dataset.vocabulary)
     if dataset.declared and difference:
         raise GPSNetError(f"the model has other classes than {name}: {difference}")
-    unknown = [
-        *vocabulary.object_index.unknown(dataset.vocabulary.objects),
-        *vocabulary.predicate_index.unknown(dataset.vocabulary.predicates),
-    ]
+    unknown = vocabulary.unknown(dataset.vocabulary)
     if unknown:
         logger.warning("%s has names that the model lacks; they count as missed: %s", name, unknown)
 

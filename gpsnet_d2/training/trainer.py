@@ -1,20 +1,24 @@
 """The trainer of scene graph models."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
+from detectron2.utils.file_io import PathManager
 from torch import nn
 
 from gpsnet_d2.d2.catalog import load_registered, vocabulary_from_config
 from gpsnet_d2.d2.loaders import build_test_loader, build_train_loader
+from gpsnet_d2.datasets.sources import read_any_graphs
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.open_vocabulary.loader import build_mixed_loader
 from gpsnet_d2.open_vocabulary.vocabularies import is_open
 from gpsnet_d2.training.base_trainer import Trainer
 from gpsnet_d2.training.evaluation import evaluate_model
 from gpsnet_d2.training.priors import FrequencyPriorHook
-from gpsnet_d2.training.resuming import file_checksum, file_summary
+from gpsnet_d2.training.resuming import file_summary
+from gpsnet_d2.written import file_digest
 
 _FROZEN_PREFIXES = {
     "nothing": (),
@@ -38,8 +42,12 @@ def describe_training_data(cfg: CfgNode) -> Iterator[Any]:
                 yield file_summary(graph.path)
                 yield from (graph.boxes, graph.pairs, graph.segmentations)
                 yield [str(name) for name in (*graph.labels, *graph.predicates)]
-    for path in (*cfg.DATASETS.DETECTIONS_TRAIN, *cfg.DATASETS.PROPOSAL_FILES_TRAIN):
-        yield file_checksum(path)
+    # By their content, since they may be a folder, and their file names change with a move.
+    for name, source in zip(cfg.DATASETS.TRAIN, cfg.DATASETS.DETECTIONS_TRAIN, strict=False):
+        for graph in read_any_graphs(source, load_registered(name).graphs):
+            yield from (graph.boxes, graph.labels, graph.object_scores)
+    for path in cfg.DATASETS.PROPOSAL_FILES_TRAIN:
+        yield file_digest(Path(PathManager.get_local_path(path)))
 
 
 class SceneGraphTrainer(Trainer):

@@ -1,6 +1,5 @@
 """What the report holds of one image."""
 
-import io
 from dataclasses import dataclass
 
 import msgspec
@@ -9,6 +8,7 @@ from PIL import Image
 
 from gpsnet_d2.graph.highlights import confident_objects, distinct_rows, highlights
 from gpsnet_d2.graph.scene_graph import SceneGraph
+from gpsnet_d2.media.images import to_jpeg
 from gpsnet_d2.visualization.styles import object_colours, object_names
 
 LONG_SIDE = 800
@@ -26,15 +26,6 @@ class Card:
     file_name: str
     content: bytes
     jpeg: bytes
-
-
-def to_jpeg(image: Image.Image, long_side: int | None = None) -> bytes:
-    """Encode an image. With `long_side`, a larger one is first reduced, in place."""
-    if long_side:
-        image.thumbnail((long_side, long_side), Image.Resampling.BILINEAR)
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=75)
-    return file.getvalue()
 
 
 def make_card(graph: SceneGraph, pixels: np.ndarray, *, all_confident: bool = False) -> Card:
@@ -80,7 +71,9 @@ def make_card(graph: SceneGraph, pixels: np.ndarray, *, all_confident: bool = Fa
         "confidentObjects": len(set(confident_rows)),
         "triplets": triplets,
     }
-    jpeg = to_jpeg(Image.fromarray(pixels), LONG_SIDE)
+    image = Image.fromarray(pixels)
+    image.thumbnail((LONG_SIDE, LONG_SIDE), Image.Resampling.BILINEAR)
+    jpeg = to_jpeg(image)
     return Card(graph.file_name, msgspec.json.encode(content, enc_hook=_plain_value), jpeg)
 
 

@@ -7,11 +7,13 @@ from PIL import Image
 
 from gpsnet_d2.graph.highlights import confident_objects, highlights
 from gpsnet_d2.graph.scene_graph import SceneGraph
+from gpsnet_d2.media.images import to_jpeg
 from gpsnet_d2.visualization.canvas import Canvas, tag_size
 from gpsnet_d2.visualization.placement import place
 from gpsnet_d2.visualization.styles import object_colours, object_names
 
 LONG_SIDE = 800
+JPEG_QUALITY = 88
 PADDING = 28
 MAX_TRUE_TRIPLETS = 30
 # The image may grow by this much, to stand as tall as the diagram.
@@ -90,6 +92,11 @@ def draw_graph(image: np.ndarray, graph: SceneGraph) -> Image.Image:
         foot = np.array([size[0] + panel_width / 2, height - PADDING / 2])
         canvas.tag(foot, f"and {left_out} more", "white", GREY)
     return canvas.image
+
+
+def draw_picture(image: np.ndarray, graph: SceneGraph) -> bytes:
+    """Return the picture of `draw_graph` as a JPEG."""
+    return to_jpeg(draw_graph(image, graph), JPEG_QUALITY)
 
 
 def _annotate(

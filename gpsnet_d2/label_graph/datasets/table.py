@@ -7,8 +7,8 @@ import numpy as np
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.files import read_table
 from gpsnet_d2.graph.problems import Problems
-from gpsnet_d2.graph.vocabulary import NameIndex, fold
-from gpsnet_d2.label_graph.builders import distinct, names_in
+from gpsnet_d2.graph.vocabulary import NameIndex, distinct_spellings, fold
+from gpsnet_d2.label_graph.builders import names_in
 from gpsnet_d2.label_graph.datasets.free_text import is_named_as_remarks
 from gpsnet_d2.label_graph.datasets.labelled_images import LabelledImages, is_left_out
 from gpsnet_d2.label_graph.graph import MAX_LABELS, LabelGraph
@@ -72,7 +72,7 @@ def _check_labels(
 
 
 def _labels_in(column: Column) -> list[str]:
-    labels = distinct([label for cell in column for label in cell if label != NO_LABEL])
+    labels = distinct_spellings([label for cell in column for label in cell if label != NO_LABEL])
     return sorted(labels, key=fold) or [NO_LABEL]
 
 
