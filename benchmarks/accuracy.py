@@ -11,7 +11,6 @@ Finished runs in the output folder are not repeated.
 import argparse
 import json
 import os
-import statistics
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -19,7 +18,7 @@ from typing import Any
 
 from detectron2.utils.env import seed_all_rng
 
-from benchmarks.timing import print_table
+from benchmarks.timing import mean_and_deviation, print_table
 from gpsnet_d2 import configure_for_data, model_zoo
 from gpsnet_d2.jobs.runs import evaluate, train
 
@@ -116,8 +115,7 @@ def main() -> None:
         rows.append({"model": name})
         for title, (task, key) in COLUMNS.items():
             values = [metrics[task][key] for metrics in seeds]
-            spread = f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else ""
-            rows[-1][title] = f"{statistics.mean(values):.2f}{spread}"
+            rows[-1][title] = mean_and_deviation(values, digits=2)
     print_table(f"{args.table}, {args.seeds} seeds", rows)
 
 

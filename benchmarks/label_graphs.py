@@ -17,7 +17,7 @@ from detectron2.data import DatasetCatalog
 from detectron2.modeling import build_model
 from detectron2.utils.env import seed_all_rng
 
-from benchmarks.timing import print_table
+from benchmarks.timing import mean_and_deviation, print_table
 from gpsnet_d2 import LabelGraphTrainer, configure_for_data, model_zoo
 from gpsnet_d2.config import apply_overrides
 from gpsnet_d2.label_graph.classification.evaluator import layer_metrics
@@ -134,13 +134,10 @@ def main() -> None:
             settings, validated = tune(name, model, train)
             results = defaultdict(list)
             for seed in range(args.seeds):
-                for column, value in measure(
-                    predict(name, settings, train, test, seed), test
-                ).items():
+                logits = predict(name, settings, train, test, seed)
+                for column, value in measure(logits, test).items():
                     results[column].append(value)
-            cells = {
-                key: f"{np.mean(runs):.1f} ± {np.std(runs):.1f}" for key, runs in results.items()
-            }
+            cells = {column: mean_and_deviation(runs) for column, runs in results.items()}
             changed = [f"{k.split('.')[-1]} {v:.4g}" for k, v in settings.items() if k in CHOICES]
             rows.append(
                 {"model": model, "validation": f"{validated:.1f}"}

@@ -15,7 +15,7 @@ import torch
 from tqdm import tqdm
 
 from benchmarks.label_graphs import measure, predict
-from benchmarks.timing import median_seconds, print_table
+from benchmarks.timing import mean_and_deviation, median_seconds, print_table
 from gpsnet_d2 import LabelGraph, LabelPredictor
 from gpsnet_d2.datasets.sources import load_dataset
 from gpsnet_d2.label_graph.classification.evaluator import average_precision, layer_metrics
@@ -179,8 +179,7 @@ def report_trained(train: LabelledImages, test: LabelledImages, seeds: int) -> N
         runs = [measure(predict("from_text", settings, train, test, n), test) for n in range(seeds)]
         row = {"model": name}
         for column in runs[0]:
-            values = [run[column] for run in runs]
-            row[column] = f"{np.mean(values):.1f} ± {np.std(values):.1f}"
+            row[column] = mean_and_deviation([run[column] for run in runs])
         row["rate, decay"] = f"{settings['SOLVER.BASE_LR']}, {settings['SOLVER.WEIGHT_DECAY']}"
         rows.append(row)
     print_table(f"mAP after training on {len(train)} images, {seeds} seeds", rows)

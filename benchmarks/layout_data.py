@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
 from gpsnet_d2.d2.relation_stage import NO_BACKGROUND
@@ -172,12 +171,8 @@ def decode(
 
 def _targets(graph: SceneGraph, vocabulary: Vocabulary) -> Targets:
     count = len(graph.boxes)
-    classes = _as_tensor(vocabulary.object_index.numbers(graph.labels))
-    predicates = _as_tensor(vocabulary.predicate_index.numbers(graph.predicates))
+    classes = torch.from_numpy(vocabulary.object_index.numbers(graph.labels))
+    predicates = torch.from_numpy(vocabulary.predicate_index.numbers(graph.predicates))
     relations = Relations(count, torch.from_numpy(graph.pairs), predicates)
     folds = torch.full((count,), fold_of(graph.path))
     return Targets(torch.arange(count), classes, relations, folds)
-
-
-def _as_tensor(numbers: np.ndarray) -> Tensor:
-    return torch.from_numpy(numbers).long()

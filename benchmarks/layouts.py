@@ -10,7 +10,6 @@ Finished runs on the same data are not repeated, except those of your own models
 import argparse
 import hashlib
 import json
-import statistics
 import tempfile
 import time
 from collections.abc import Sequence
@@ -24,8 +23,9 @@ from detectron2.solver import build_lr_scheduler
 from torch import Tensor, nn
 
 from benchmarks.layout_data import LayoutData, evaluate
-from benchmarks.timing import print_table
+from benchmarks.timing import mean_and_deviation, print_table
 from gpsnet_d2 import model_zoo
+from gpsnet_d2.d2.catalog import set_vocabulary
 from gpsnet_d2.datasets.statistics import NUM_FOLDS
 from gpsnet_d2.relations.gpsnet.parts import PREDICATE_HEAD_REGISTRY
 from gpsnet_d2.relations.model import RelationInputs, RelationModel, build_relation_model
@@ -79,7 +79,7 @@ class Row:
 
     config: str
     overrides: dict[str, Any] = field(default_factory=dict)
-    is_users_own: bool = False
+    is_users: bool = False
 
 
 def ablation(overrides: dict[str, Any]) -> Row:
@@ -120,8 +120,7 @@ def build(row: Row, data: LayoutData) -> tuple[CfgNode, RelationModel]:
         cfg.merge_from_list([f"MODEL.RELATION_HEAD.{key}", value])
     head = cfg.MODEL.RELATION_HEAD
     head.NODE_DIM = head.UNION.DIM = head.UNION.GEOMETRY_DIM = head.PREDICATE.FUSION_DIM = WIDTH
-    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(data.vocabulary.objects)
-    head.NUM_PREDICATES = len(data.vocabulary.predicates)
+    set_vocabulary(cfg, data.vocabulary)
     model = build_relation_model(cfg, RelationInputs(AppearanceShape()))
     model.prior.fill(data.pair_counts, NUM_FOLDS)
     return cfg, model
@@ -165,7 +164,7 @@ def run(name: str, learning_rate: float, seed: int, data: LayoutData, output: Pa
 
 
 def tuned_row(name: str) -> str:
-    if ROWS[name].is_users_own:
+    if ROWS[name].is_users:
         return name
     return next(other for other, row in ROWS.items() if row.config == ROWS[name].config)
 
@@ -180,13 +179,7 @@ def best_learning_rate(name: str, data: LayoutData, output: Path) -> float:
 
 def summarise(runs: Sequence[Metrics]) -> dict[str, str]:
     """Return each column's mean, and its standard deviation if there are several runs."""
-    cells = {}
-    for column in COLUMNS:
-        values = [metrics[column] for metrics in runs]
-        cells[column] = f"{statistics.mean(values):.1f}"
-        if len(values) > 1:
-            cells[column] += f" ± {statistics.stdev(values):.1f}"
-    return cells
+    return {name: mean_and_deviation([metrics[name] for metrics in runs]) for name in COLUMNS}
 
 
 def main() -> None:
@@ -201,8 +194,8 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("output/layouts/table"))
     args = parser.parse_args()
     import_user_modules(args.imports)
-    own_rows = {f"{x} (yours)": Row("gpsnet", {"NAME": x}, is_users_own=True) for x in args.models}
-    ROWS.update(own_rows)
+    user_rows = {f"{x} (yours)": Row("gpsnet", {"NAME": x}, is_users=True) for x in args.models}
+    ROWS.update(user_rows)
     data = LayoutData(args.graphs)
     # Runs on other data go to another folder, so that they are never taken for these.
     output = args.output / hashlib.sha256(data.pair_counts.numpy().tobytes()).hexdigest()[:8]
@@ -212,8 +205,8 @@ def main() -> None:
     rates = {}
     # A user's model may have changed since its last runs, so they are not kept.
     with tempfile.TemporaryDirectory() as temporary:
-        for name in [*own_rows, *args.rows]:
-            folder = Path(temporary) if name in own_rows else output
+        for name in [*user_rows, *args.rows]:
+            folder = Path(temporary) if name in user_rows else output
             rates[name] = best_learning_rate(name, data, folder)
             for seed in range(args.seeds):
                 results = run(name, rates[name], seed, data, folder)

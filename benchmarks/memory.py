@@ -23,8 +23,8 @@ def watch(command: list, progress: Callable[[], float]) -> dict[str, str]:
     cells, peak, start = {}, 0.0, time.perf_counter()
     while process.poll() is None:
         peak = max(peak, memory_mb("VmHWM", process.pid))
-        if len(cells) < len(SHARES) and progress() >= (share := SHARES[len(cells)]):
-            cells[f"{share:.0%}"] = f"{memory_mb('VmRSS', process.pid):.0f} MB"
+        if len(cells) < len(SHARES) and progress() >= SHARES[len(cells)]:
+            cells[f"{SHARES[len(cells)]:.0%}"] = f"{memory_mb('VmRSS', process.pid):.0f} MB"
         time.sleep(0.5)
     assert process.returncode == 0
     return cells | {"peak": f"{peak:.0f} MB", "time": f"{time.perf_counter() - start:.0f} s"}

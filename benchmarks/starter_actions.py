@@ -30,14 +30,14 @@ ACTIONS = {
 }
 
 
-def found_actions(truth: SceneGraph, prediction: SceneGraph) -> list[tuple[str, bool]]:
+def found_actions(true_graph: SceneGraph, prediction: SceneGraph) -> list[tuple[str, bool]]:
     """Return each true action, and whether the prediction has it."""
-    iou, _ = box_overlaps(np.concatenate([truth.boxes, prediction.boxes]))
-    fits = iou[: len(truth.boxes), len(truth.boxes) :] >= LEAST_IOU
+    iou, _ = box_overlaps(np.concatenate([true_graph.boxes, prediction.boxes]))
+    fits = iou[: len(true_graph.boxes), len(true_graph.boxes) :] >= LEAST_IOU
     subjects, objects = prediction.pairs.T
     predicates = np.array(prediction.predicates, object)
     results = []
-    for (subject, object_), predicate in zip(truth.pairs, truth.predicates, strict=True):
+    for (subject, object_), predicate in zip(true_graph.pairs, true_graph.predicates, strict=True):
         if predicate in ACTIONS:
             matches = fits[subject, subjects] & fits[object_, objects]
             results.append((ACTIONS[predicate], ACTIONS[predicate] in predicates[matches]))
@@ -48,10 +48,10 @@ def measure(predictor: SceneGraphPredictor, graphs: list[SceneGraph]) -> dict[st
     results: list[tuple[str, bool]] = []
     predicates: list[str] = []
     object_counts = []
-    for truth in graphs:
-        prediction = predictor(truth.path)
+    for true_graph in graphs:
+        prediction = predictor(true_graph.path)
         best = prediction.select_relations(range(min(LIST_LENGTH, len(prediction.pairs))))
-        results += found_actions(truth, best)
+        results += found_actions(true_graph, best)
         predicates += best.predicates
         object_counts.append(len(prediction.boxes))
     rides = [is_found for action, is_found in results if action == "ride"]

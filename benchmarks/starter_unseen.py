@@ -57,11 +57,13 @@ def recall(weights: str | Path, graphs: list[SceneGraph]) -> tuple[float, int]:
     settings = ["MODEL.RELATION_HEAD.APPEARANCE", False, "TEST.TRIPLETS_PER_IMAGE", LIST_LENGTH]
     predictor = SceneGraphPredictor(weights, settings, vocabulary="vrd")
     found = []
-    for truth in graphs:
-        graph = predictor(None, truth.boxes, truth.labels, size=(truth.width, truth.height))
+    for true_graph in graphs:
+        graph = predictor(
+            None, true_graph.boxes, true_graph.labels, size=(true_graph.width, true_graph.height)
+        )
         predicted = list(zip(graph.pairs.tolist(), graph.predicates, strict=True))
-        for pair, predicate in zip(truth.pairs.tolist(), truth.predicates, strict=True):
-            if UNSEEN & {truth.labels[row] for row in pair}:
+        for pair, predicate in zip(true_graph.pairs.tolist(), true_graph.predicates, strict=True):
+            if UNSEEN & {true_graph.labels[row] for row in pair}:
                 found.append((pair, predicate) in predicted)
     return float(np.mean(found)), len(found)
 

@@ -37,6 +37,12 @@ def memory_mb(field: str, process: int | str = "self") -> float:
     return int(match[1]) * 1024 / 1e6 if match else 0
 
 
+def mean_and_deviation(values: Sequence[float], digits: int = 1) -> str:
+    """Return the mean of some runs as text, with their standard deviation if there are several."""
+    mean = f"{statistics.mean(values):.{digits}f}"
+    return f"{mean} ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else mean
+
+
 def print_table(title: str, rows: Sequence[dict[str, Any]]) -> None:
     name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"\n{title} ({cpu_count()} cores of {name[1] if name else platform.machine()})\n")

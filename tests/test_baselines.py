@@ -10,7 +10,7 @@ from detectron2.data import DatasetCatalog
 from gpsnet_d2 import GPSNetError, SceneGraphPredictor, configure_for_data, model_zoo
 from gpsnet_d2.d2.catalog import load_registered
 from gpsnet_d2.layers.running_mean import RunningMean
-from gpsnet_d2.relations.baselines.common import choose_labels
+from gpsnet_d2.relations.model import choose_labels
 from gpsnet_d2.relations.records import ObjectBatch
 from gpsnet_d2.tasks import Task
 from tests.helpers import (

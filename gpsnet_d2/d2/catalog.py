@@ -53,9 +53,18 @@ def true_boxes(record: dict[str, Any]) -> np.ndarray:
     return np.array(boxes, np.float64).reshape(-1, 4)
 
 
+def true_classes(record: dict[str, Any]) -> np.ndarray:
+    """Return the (N,) class numbers of a data set dict's annotations."""
+    return np.array([item["category_id"] for item in record.get("annotations", ())], np.int64)
+
+
+def true_relations(record: dict[str, Any]) -> np.ndarray:
+    """Return a data set dict's (E, 3) rows of subject, object and predicate."""
+    return np.array(record.get("relations", ()), np.int64).reshape(-1, 3)
+
+
 def _from_dataset_dict(record: dict[str, Any], vocabulary: Vocabulary, place: str) -> SceneGraph:
-    relations = np.array(record.get("relations", ()), np.int64).reshape(-1, 3)
-    classes = [item["category_id"] for item in record.get("annotations", ())]
+    classes, relations = true_classes(record), true_relations(record)
     for numbers, names in ((classes, vocabulary.objects), (relations[:, 2], vocabulary.predicates)):
         wrong = [number for number in numbers if not 0 <= number < len(names)]
         if wrong:

@@ -7,8 +7,8 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 
-from gpsnet_d2.d2.catalog import true_boxes, vocabulary_from_config
-from gpsnet_d2.d2.targets import GivenObjects, Mirror, stored_detections
+from gpsnet_d2.d2.catalog import true_boxes, true_classes, true_relations, vocabulary_from_config
+from gpsnet_d2.d2.targets import Mirror, TaskInputs, stored_detections
 from gpsnet_d2.datasets.statistics import fold_of, layout_size
 from gpsnet_d2.relations.edges import Relations
 
@@ -19,7 +19,7 @@ class LayoutMapper:
     def __init__(self, cfg: CfgNode, is_train: bool = True) -> None:
         self.is_train = is_train
         self.vocabulary = vocabulary_from_config(cfg)
-        self.given_objects = GivenObjects.from_config(cfg)
+        self.task_inputs = TaskInputs.from_config(cfg)
         self.mirror = Mirror(self.vocabulary, cfg.INPUT.SYMMETRIC_NAMES)
         self.flips = is_train and cfg.INPUT.RANDOM_FLIP == "horizontal"
 
@@ -35,7 +35,7 @@ class LayoutMapper:
         if self.is_train:
             record["instances"], is_flipped = self._targets(record, boxes, size)
         else:
-            self.given_objects.add_to(record)
+            self.task_inputs.add_to(record)
         if "detections" in record:
             stored = record["detections"]
             corners = _flipped(stored["boxes"], size[1]) if is_flipped else stored["boxes"]
@@ -49,8 +49,7 @@ class LayoutMapper:
     ) -> tuple[Instances, bool]:
         """Return the ground truth, and whether it was flipped."""
         annotations = record["annotations"]
-        relations = np.array(record.get("relations", ()), np.int64).reshape(-1, 3)
-        classes = np.array([item["category_id"] for item in annotations], np.int64)
+        classes, relations = true_classes(record), true_relations(record)
         mirrored = None
         if self.flips and np.random.rand() < 0.5:
             mirrored = self.mirror(classes, relations[:, 2])

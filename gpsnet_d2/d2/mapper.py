@@ -12,7 +12,8 @@ from detectron2.data import detection_utils as utils
 from detectron2.data import transforms as T
 from detectron2.structures import Instances
 
-from gpsnet_d2.d2.targets import GivenObjects, Mirror, stored_detections
+from gpsnet_d2.d2.catalog import true_classes, true_relations
+from gpsnet_d2.d2.targets import Mirror, TaskInputs, stored_detections
 from gpsnet_d2.datasets.statistics import fold_of
 from gpsnet_d2.errors import GPSNetError, one_of
 from gpsnet_d2.graph.masks import coco_segmentation
@@ -28,7 +29,7 @@ class SceneGraphMapper(DatasetMapper):
 
     Args:
         vocabulary: the model's.
-        given_objects: by default, none: the task is SGDet.
+        task_inputs: by default, those of SGDet.
         symmetric_names: INPUT.SYMMETRIC_NAMES.
     """
 
@@ -38,22 +39,22 @@ class SceneGraphMapper(DatasetMapper):
         is_train: bool,
         *,
         vocabulary: Vocabulary,
-        given_objects: GivenObjects | None = None,
+        task_inputs: TaskInputs | None = None,
         symmetric_names: Collection[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(is_train, **kwargs)
         one_of("INPUT.FORMAT", self.image_format, ("BGR", "RGB"))
         self.vocabulary = vocabulary
-        self.given_objects = given_objects or GivenObjects(vocabulary)
+        self.task_inputs = task_inputs or TaskInputs(vocabulary)
         self.mirror = Mirror(vocabulary, symmetric_names)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
-        given_objects = GivenObjects.from_config(cfg)
+        task_inputs = TaskInputs.from_config(cfg)
         return super().from_config(cfg, is_train) | {
-            "vocabulary": given_objects.vocabulary,
-            "given_objects": given_objects,
+            "vocabulary": task_inputs.vocabulary,
+            "task_inputs": task_inputs,
             "symmetric_names": cfg.INPUT.SYMMETRIC_NAMES,
         }
 
@@ -67,8 +68,7 @@ class SceneGraphMapper(DatasetMapper):
         size = image.shape[:2]
 
         if self.is_train:
-            relations = np.array(record.get("relations", ()), np.int64).reshape(-1, 3)
-            classes = np.array([item["category_id"] for item in record["annotations"]], np.int64)
+            classes, relations = true_classes(record), true_relations(record)
             if _is_mirrored(transforms, record["file_name"]):
                 mirrored = self.mirror(classes, relations[:, 2])
                 if mirrored is None:  # flip it back
@@ -78,7 +78,7 @@ class SceneGraphMapper(DatasetMapper):
                     classes, relations[:, 2] = mirrored
             record["instances"] = self._targets(record, classes, relations, transforms, size)
         else:
-            self.given_objects.add_to(record)
+            self.task_inputs.add_to(record)
         if "detections" in record:
             corners = transforms.apply_box(record["detections"]["boxes"].copy())
             record["detections"] = stored_detections(record["detections"], corners, size)

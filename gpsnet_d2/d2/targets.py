@@ -37,7 +37,7 @@ class Mirror:
 
 
 @dataclass
-class GivenObjects:
+class TaskInputs:
     """Hands the model what a task allows it of the ground truth, in testing.
 
     Attributes:
@@ -50,7 +50,7 @@ class GivenObjects:
     concepts: np.ndarray | None = None
 
     @classmethod
-    def from_config(cls, cfg: CfgNode) -> "GivenObjects":
+    def from_config(cls, cfg: CfgNode) -> "TaskInputs":
         """Follow the first of TEST.PROTOCOLS."""
         task = parse_tasks("TEST.PROTOCOLS", cfg.TEST.PROTOCOLS)[0]
         if task.gives_boxes and cfg.MODEL.META_ARCHITECTURE == "GeneralizedRCNN":
@@ -97,6 +97,6 @@ def _given_concepts(cfg: CfgNode) -> np.ndarray | None:
     layer = max(graph.layer_number(name) for name in cfg.TEST.GIVEN_LAYERS)
     if layer == len(graph.layers) - 1:
         raise GPSNetError("TEST.GIVEN_LAYERS names the classes themselves, which is predcls")
-    start = sum(graph.sizes[:layer])
+    start = graph.starts[layer]
     ancestors = graph.ancestors()[:, start : start + graph.sizes[layer]]
     return np.where(ancestors.any(axis=1), start + ancestors.argmax(axis=1), UNKNOWN)

@@ -58,29 +58,35 @@ def gather_layouts(
     Args:
         symmetric: names that the user knows to stay true in a mirror image.
     """
-    background, rng = len(vocabulary.predicates), np.random.default_rng(0)
-    parts, offset = [], 0
+    background = len(vocabulary.predicates)
+    rng = np.random.default_rng(0)
+    boxes, classes, pairs, predicates = [], [], [], []
+    num_boxes = 0
     for graph in graphs:
-        size = (graph.width or 0, graph.height or 0)
-        size = size if all(size) else layout_size(graph.path, graph.boxes, graph.ignore_exif)
+        width, height = graph.width, graph.height
+        if not (width and height):
+            width, height = layout_size(graph.path, graph.boxes, graph.ignore_exif)
+        boxes.append((graph.boxes / [width, height, width, height]).astype(np.float32))
+        classes.append(vocabulary.object_index.numbers(graph.labels))
+
         is_unrelated = ~np.eye(len(graph.boxes), dtype=bool)
         is_unrelated[tuple(graph.pairs.T)] = False
         unrelated = rng.permutation(np.argwhere(is_unrelated))[:MAX_UNRELATED_PAIRS]
-        predicates = vocabulary.predicate_index.numbers(graph.predicates)
-        parts.append(
-            (
-                (graph.boxes / (size * 2)).astype(np.float32),
-                vocabulary.object_index.numbers(graph.labels),
-                np.concatenate([graph.pairs, unrelated]) + offset,
-                np.pad(predicates, (0, len(unrelated)), constant_values=background),
-            )
-        )
-        offset += len(graph.boxes)
-    boxes, classes, pairs, predicates = (np.concatenate(x) for x in zip(*parts, strict=True))
+        pairs.append(np.concatenate([graph.pairs, unrelated]) + num_boxes)
+        predicates.append(vocabulary.predicate_index.numbers(graph.predicates))
+        predicates.append(np.full(len(unrelated), background))
+        num_boxes += len(graph.boxes)
+
+    mirrored_classes = mirror_numbers(vocabulary.objects, symmetric)
     mirrored_predicates = np.append(mirror_numbers(vocabulary.predicates, symmetric), background)
     return [
-        boxes,
-        np.column_stack([classes, mirror_numbers(vocabulary.objects, symmetric)[classes]]),
-        pairs,
-        np.column_stack([predicates, mirrored_predicates[predicates]]),
+        np.concatenate(boxes),
+        _beside_mirrored(np.concatenate(classes), mirrored_classes),
+        np.concatenate(pairs),
+        _beside_mirrored(np.concatenate(predicates), mirrored_predicates),
     ]
+
+
+def _beside_mirrored(numbers: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
+    """Return (N, 2): each of (N,) numbers, and what it becomes in a mirror image."""
+    return np.column_stack([numbers, mirrored[numbers]])

@@ -46,9 +46,14 @@ def with_objects(
             raise GPSNetError(f"{len(corners)} boxes, but {len(values)} {kind}")
 
     graph = source.with_objects(corners, names, scores)
-    for error in errors_in(graph):
-        raise GPSNetError(f"{graph.file_name}: {error}")
+    _raise_first(graph.file_name, errors_in(graph))
     return graph
+
+
+def _raise_first(file_name: str, errors: Iterator[str]) -> None:
+    error = next(errors, None)
+    if error:
+        raise GPSNetError(f"{file_name}: {error}")
 
 
 def _to_array(values: Any) -> np.ndarray:
@@ -83,8 +88,7 @@ class ObjectEncoder:
             yield f"the model has no label {label!r}; {nearest(label, known)}; or use a label map"
 
     def encode(self, source: SceneGraph) -> GivenObjects:
-        for error in self.errors_in(source):
-            raise GPSNetError(f"{source.file_name}: {error}")
+        _raise_first(source.file_name, self.errors_in(source))
         labels = self._translated(source)
         classes = self._classes.numbers(labels)
         concepts = np.where(classes == UNKNOWN, self._concepts.numbers(labels), UNKNOWN)

@@ -108,7 +108,7 @@ def from_attribute_table(table: str | Path) -> LabelGraph:
 def _set_edges(graph: LabelGraph, signs: np.ndarray) -> LabelGraph:
     """Of (L, L) signs between all labels, keep those inside a layer and between adjacent ones."""
     np.fill_diagonal(signs, 0)
-    spans = [slice(*ends) for ends in pairwise([0, *np.cumsum(graph.sizes)])]
+    spans = [slice(*ends) for ends in pairwise([*graph.starts, len(graph.labels)])]
     graph.within = [signs[span, span].astype(np.int8) for span in spans]
     graph.between = [signs[both].astype(np.int8) for both in pairwise(spans)]
     return graph

@@ -72,6 +72,12 @@ def box_codes(boxes: Tensor) -> Tensor:
     return torch.cat([4 * boxes - 2, 4 * sizes - 1, sizes.log() + 1.5], dim=1)
 
 
+def codes_of_box_pairs(boxes: Tensor) -> Tensor:
+    """Return the `pair_codes` of (P, 2, 4) subject and object boxes."""
+    corners = boxes.flatten(0, 1)
+    return pair_codes(corners, torch.arange(corners.size(0), device=boxes.device).view(-1, 2))
+
+
 def pair_codes(boxes: Tensor, pairs: Tensor) -> Tensor:
     """Encode how (P, 2) pairs of (N, 4) boxes lie, as (P, PAIR_CODE_DIM). Boxes are fractions."""
     # Pairs run along the last axis, where the arithmetic vectorises.

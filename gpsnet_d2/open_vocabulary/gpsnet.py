@@ -18,7 +18,12 @@ from gpsnet_d2.open_vocabulary.salience import Salience
 from gpsnet_d2.open_vocabulary.vocabularies import EVERYDAY, learnt_vocabularies, with_fine_tunings
 from gpsnet_d2.relations.concepts import EXCLUDED
 from gpsnet_d2.relations.gpsnet.model import GPSNet
-from gpsnet_d2.relations.model import RELATION_MODEL_REGISTRY, RelationInputs, RelationModel
+from gpsnet_d2.relations.model import (
+    RELATION_MODEL_REGISTRY,
+    RelationInputs,
+    RelationModel,
+    choose_labels,
+)
 from gpsnet_d2.relations.records import (
     AppearanceShape,
     EncodedObjects,
@@ -160,8 +165,7 @@ class TextGPSNet(GPSNet):
         return encoded
 
     def score_pairs(self, encoded: EncodedObjects, pairs: Pairs) -> Tensor:
-        assert encoded.unions is not None
-        unions = encoded.unions.select(pairs.rows)
+        unions = encoded.unions_of(pairs)
         logits = self.predicate_head(encoded.features, pairs.ends, unions, None)
         start, stop = self.first_rows[self.names.base : self.names.base + 2]
         logits = logits[:, start:stop].log_softmax(dim=1)
@@ -223,8 +227,7 @@ class TextGPSNet(GPSNet):
 
     def _embed(self, objects: ObjectBatch, logits: Tensor) -> Tensor:
         """Return the (N, E) embeddings of the given labels, or else of the likeliest ones."""
-        likeliest = logits[:, :-1].argmax(dim=1)
-        classes = torch.where(objects.given_classes >= 0, objects.given_classes, likeliest)
+        classes = choose_labels(logits, objects.given_classes)
         embeddings = self.embedding_scale * self.names.embeddings()[classes]
         if self.training and self.styles.requires_grad:
             return embeddings + NAME_NOISE * torch.randn_like(embeddings)

@@ -128,13 +128,13 @@ class OpenVocabularyModel(SceneGraphModel):
         """Return the losses of graphs that have no images."""
         graphs, targets = [], []
         for number, item in enumerate(items):
-            truth = item["instances"].to(self.device)
-            boxes, classes = truth.gt_boxes.tensor, truth.gt_classes
+            target = item["instances"].to(self.device)
+            boxes, classes = target.gt_boxes.tensor, target.gt_classes
             no_logits = boxes.new_zeros(len(boxes), self.relation_head.num_classes + 1)
-            size = truth.image_size
+            size = target.image_size
             graphs.append(Objects(number, size, Task.PREDCLS, boxes, no_logits, None, classes))
             matches = torch.arange(len(boxes), device=self.device)
-            targets.append(Targets(matches, classes, truth.gt_relations, truth.gt_folds))
+            targets.append(Targets(matches, classes, target.gt_relations, target.gt_folds))
         self.record.note_training([Task.PREDCLS.value])
         target_batch = TargetBatch(targets, self.relation_head.num_classes)
         return self.relation_head.layout_losses(ObjectBatch(graphs), target_batch)

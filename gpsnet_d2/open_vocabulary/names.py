@@ -78,6 +78,5 @@ def embed_new_names(
     numbers = np.stack([part.names.object_index.numbers(names) for part in learnt])
     new = np.flatnonzero((numbers == UNKNOWN).all(axis=0))
     embedded = embed([names[number] for number in new.tolist()])
-    return embedded.new_zeros(len(names), embedded.size(1)).index_copy(
-        0, torch.from_numpy(new), embedded
-    )
+    embeddings = embedded.new_zeros(len(names), embedded.size(1))
+    return embeddings.index_copy(0, torch.from_numpy(new), embedded)

@@ -26,7 +26,7 @@ def reporting_matrix(
 
     Background is last. A predicate that is not among the `reported` ones goes to its parent, or
     else to background. Under a cross-entropy, both are then partial labels: they say that the
-    truth is one of several predicates, and not which.
+    ground truth is one of several predicates, and not which.
 
     Args:
         base: the vocabulary of the `scored` predicates. Only `everyday` has parents.

@@ -105,6 +105,10 @@ class RelationModel(nn.Module, ABC):
         """Return the (S, F) edge features of TEST.FEATURES."""
         return encoded.features[pairs.ends].flatten(1)
 
+    def prior_of(self, pairs: Pairs) -> Tensor | None:
+        """Return the (S, R + 1) prior of the pairs, or None if the config has no prior."""
+        return self.prior(pairs.classes[:, 0], pairs.classes[:, 1], pairs.folds, pairs.boxes)
+
     def named_rows(self) -> dict[str, NamedRows]:
         """Name the weights that have a row for each class or predicate, for fine-tuning."""
         return {}
@@ -132,8 +136,7 @@ class RelationModel(nn.Module, ABC):
         self, encoded: EncodedObjects, targets: TargetBatch, weights: Tensor
     ) -> dict[str, Tensor]:
         """Return the losses on the objects. The (N,) `weights` turn a sum into each task's mean."""
-        errors = F.cross_entropy(full_precision(encoded.logits), targets.classes, reduction="none")
-        return {"loss_object": (errors * weights).sum()}
+        return {"loss_object": weighted_cross_entropy(encoded.logits, targets.classes, weights)}
 
     def predicate_losses(
         self, encoded: EncodedObjects, pairs: Pairs, predicates: Tensor, weights: Tensor
@@ -161,6 +164,11 @@ class RelationModel(nn.Module, ABC):
         ends = objects.pairs[rows]
         folds = targets.folds[ends[:, 0]]
         return Pairs(rows, ends, classes[ends], objects.relative_boxes[ends], folds), predicates
+
+
+def choose_labels(logits: Tensor, known: Tensor) -> Tensor:
+    """Return the (N,) `known` labels, and for each -1 the best class of (N, C + 1) logits."""
+    return torch.where(known >= 0, known, logits[:, :-1].argmax(dim=1))
 
 
 def training_mean(mean: RunningMean) -> Tensor:

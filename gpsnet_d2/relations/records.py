@@ -149,6 +149,11 @@ class EncodedObjects:
     unions: UnionFeatures | None = None
     extras: dict[str, Tensor] = field(default_factory=dict)
 
+    def unions_of(self, pairs: "Pairs") -> UnionFeatures:
+        """Return the union features of some of the candidate pairs."""
+        assert self.unions is not None
+        return self.unions.select(pairs.rows)
+
 
 @dataclass
 class Pairs:

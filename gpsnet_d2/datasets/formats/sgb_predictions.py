@@ -103,7 +103,8 @@ def _validate(graph: SceneGraph) -> None:
         raise ValueError("bbox, bbox_labels and bbox_scores must be equally long")
     if not len(graph.pairs) == len(graph.predicates) == len(graph.relation_scores):
         raise ValueError("rel_pairs, rel_labels and rel_scores must be equally long")
-    for error in errors_in(graph):
+    error = next(errors_in(graph), None)
+    if error:
         raise ValueError(error)
 
 

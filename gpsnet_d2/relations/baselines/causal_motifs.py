@@ -4,7 +4,7 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from gpsnet_d2.layers.geometry import PAIR_CODE_DIM, pair_codes
+from gpsnet_d2.layers.geometry import PAIR_CODE_DIM, codes_of_box_pairs
 from gpsnet_d2.layers.precision import full_precision
 from gpsnet_d2.layers.running_mean import RunningMean
 from gpsnet_d2.layers.wide_linear import WideLinear
@@ -51,12 +51,12 @@ class CausalMotifs(Motifs):
         return self.with_prior(context_logits + union_logits, pairs)
 
     def describe_pairs(self, encoded: EncodedObjects, pairs: Pairs) -> Tensor:
-        return self._context(encoded.features, pairs, _codes_of(pairs))
+        return self._context(encoded.features, pairs, codes_of_box_pairs(pairs.boxes))
 
     def predicate_losses(
         self, encoded: EncodedObjects, pairs: Pairs, predicates: Tensor, weights: Tensor
     ) -> dict[str, Tensor]:
-        self.mean_pair_code.update(_codes_of(pairs))
+        self.mean_pair_code.update(codes_of_box_pairs(pairs.boxes))
         context_logits, union_logits = self._branches(encoded, pairs)
         logits = self.with_prior(context_logits + union_logits, pairs)
         return {
@@ -88,8 +88,3 @@ class CausalMotifs(Motifs):
         context_logits = self.classifier(self.describe_pairs(encoded, pairs))
         union_logits = self.union_features(encoded, pairs).project(self.union_classifier).dense()
         return full_precision(context_logits), full_precision(union_logits)
-
-
-def _codes_of(pairs: Pairs) -> Tensor:
-    boxes = pairs.boxes.flatten(0, 1)
-    return pair_codes(boxes, torch.arange(len(boxes), device=boxes.device).view(-1, 2))

@@ -128,13 +128,8 @@ class Baseline(RelationModel):
 
     def with_prior(self, logits: Tensor, pairs: Pairs) -> Tensor:
         """Add the frequency bias, if the config has one, to (S, R + 1) logits."""
-        prior = self.prior(pairs.classes[:, 0], pairs.classes[:, 1], pairs.folds, pairs.boxes)
+        prior = self.prior_of(pairs)
         return full_precision(logits) if prior is None else logits + prior
-
-
-def choose_labels(logits: Tensor, known: Tensor) -> Tensor:
-    """Return the (N,) `known` labels, and for each -1 the best class of (N, C + 1) logits."""
-    return torch.where(known >= 0, known, logits[:, :-1].argmax(dim=1))
 
 
 def _position_codes(boxes: Tensor) -> Tensor:

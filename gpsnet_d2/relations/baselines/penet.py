@@ -15,12 +15,12 @@ from gpsnet_d2.relations.baselines.common import (
     NameEmbedding,
     ObjectClassifier,
     ObjectsInContext,
-    choose_labels,
 )
 from gpsnet_d2.relations.gpsnet.arm import fuse
 from gpsnet_d2.relations.model import (
     RELATION_MODEL_REGISTRY,
     RelationInputs,
+    choose_labels,
     weighted_cross_entropy,
 )
 from gpsnet_d2.relations.records import EncodedObjects, ObjectBatch, Pairs
@@ -33,7 +33,7 @@ NEAREST_OTHERS = 10
 PROTOTYPE_MARGIN = 7.0
 
 
-def two_layers(input_dim: int, hidden_dim: int, output_dim: int, dropout: float = 0) -> nn.Module:
+def _two_layers(input_dim: int, hidden_dim: int, output_dim: int, dropout: float = 0) -> nn.Module:
     return nn.Sequential(
         nn.Linear(input_dim, hidden_dim),
         nn.ReLU(inplace=True),
@@ -80,9 +80,9 @@ class PENet(Baseline):
         self.object_classifier = ObjectClassifier(cfg)
 
         self.roles = nn.Linear(self.appearance_dim or POSITION_DIM, 2 * width)
-        self.to_semantic = two_layers(width, 2 * width, width, dropout)
-        self.subject_prototype = two_layers(embed_dim, width // 2, width)
-        self.object_prototype = two_layers(embed_dim, width // 2, width)
+        self.to_semantic = _two_layers(width, 2 * width, width, dropout)
+        self.subject_prototype = _two_layers(embed_dim, width // 2, width)
+        self.object_prototype = _two_layers(embed_dim, width // 2, width)
         self.subject_update = GatedUpdate(width, dropout, sign=1)
         self.object_update = GatedUpdate(width, dropout, sign=1)
 
@@ -90,9 +90,9 @@ class PENet(Baseline):
         self.union_output = nn.Linear(width, width)
         self.relation_update = GatedUpdate(width, dropout, sign=-1)
         self.predicate_embedding = NameEmbedding(cfg, "predicates")
-        self.predicate_prototype = two_layers(embed_dim, width // 2, width)
+        self.predicate_prototype = _two_layers(embed_dim, width // 2, width)
         self.projection = nn.Sequential(
-            nn.ReLU(), nn.Dropout(dropout), two_layers(width, width, 2 * width)
+            nn.ReLU(), nn.Dropout(dropout), _two_layers(width, width, 2 * width)
         )
         self.log_scale = nn.Parameter(torch.tensor(-math.log(INITIAL_TEMPERATURE)))
         for part in (self.to_semantic, self.relation_update, self.projection):

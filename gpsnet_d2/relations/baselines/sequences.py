@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from gpsnet_d2.layers.precision import full_precision
-from gpsnet_d2.relations.baselines.common import NameEmbedding, ObjectClassifier, choose_labels
+from gpsnet_d2.relations.baselines.common import NameEmbedding, ObjectClassifier
+from gpsnet_d2.relations.model import choose_labels
 from gpsnet_d2.relations.records import ObjectBatch
 
 

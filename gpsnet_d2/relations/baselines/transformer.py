@@ -12,10 +12,9 @@ from gpsnet_d2.relations.baselines.common import (
     ObjectClassifier,
     ObjectsInContext,
     PredicateClassifier,
-    choose_labels,
 )
 from gpsnet_d2.relations.baselines.pair_context import PairContext, project_pairs
-from gpsnet_d2.relations.model import RELATION_MODEL_REGISTRY, RelationInputs
+from gpsnet_d2.relations.model import RELATION_MODEL_REGISTRY, RelationInputs, choose_labels
 from gpsnet_d2.relations.pairs import PairGraph
 from gpsnet_d2.relations.records import EncodedObjects, ObjectBatch, Pairs
 

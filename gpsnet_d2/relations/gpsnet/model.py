@@ -109,7 +109,7 @@ class GPSNet(RelationModel):
         return self._score_with_concepts(encoded, pairs)[0]
 
     def describe_pairs(self, encoded: EncodedObjects, pairs: Pairs) -> Tensor:
-        unions = _unions_of(encoded, pairs)
+        unions = encoded.unions_of(pairs)
         if hasattr(self.predicate_head, "features"):
             return self.predicate_head.features(encoded.features, pairs.ends, unions)  # type: ignore[operator]
         return unions.dense()
@@ -136,8 +136,8 @@ class GPSNet(RelationModel):
         self, encoded: EncodedObjects, pairs: Pairs
     ) -> tuple[Tensor, Tensor | None]:
         """Return (S, R + 1) logits, and those of the coarser concepts if they are inferred."""
-        unions = _unions_of(encoded, pairs)
-        prior = self.prior(pairs.classes[:, 0], pairs.classes[:, 1], pairs.folds, pairs.boxes)
+        unions = encoded.unions_of(pairs)
+        prior = self.prior_of(pairs)
         logits = full_precision(self.predicate_head(encoded.features, pairs.ends, unions, prior))
         if self.predicate_concepts is None:
             return logits, None
@@ -151,11 +151,6 @@ class GPSNet(RelationModel):
         may_reveal = torch.tensor(is_sgcls, device=objects.graphs.device)[objects.graphs]
         concepts = self.object_concepts.sample(objects.true_classes, self.reveal_share)
         return torch.where(may_reveal, concepts, -1)
-
-
-def _unions_of(encoded: EncodedObjects, pairs: Pairs) -> UnionFeatures:
-    assert encoded.unions is not None
-    return encoded.unions.select(pairs.rows)
 
 
 def _build_refiner(cfg: CfgNode, graph: LabelGraph | None, dim: int) -> ConceptRefiner | None:

@@ -123,9 +123,8 @@ class FrequencyPrior(nn.Module):
         width, like = self.num_predicates + 1, self.predicate_counts
         subjects, objects, predicates, amounts = counts.long().unbind(1)
         self.table = SparseCounts(self._row(subjects, objects), predicates, amounts.to(like), width)
-        self.predicate_counts = like.new_zeros(width).index_add(0, predicates, amounts.to(like))[
-            :-1
-        ]
+        totals = like.new_zeros(width).index_add(0, predicates, amounts.to(like))
+        self.predicate_counts = totals[:-1]
         if self.kind != "log":
             return
         folds, fold_subjects, fold_objects, fold_predicates, fold_amounts = fold_entries.unbind(1)

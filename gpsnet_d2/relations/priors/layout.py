@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gpsnet_d2.layers.geometry import PAIR_CODE_DIM, pair_codes
+from gpsnet_d2.layers.geometry import PAIR_CODE_DIM, codes_of_box_pairs
 from gpsnet_d2.layers.named_rows import NamedRows
 from gpsnet_d2.layers.precision import full_precision
 
@@ -77,8 +77,7 @@ class LayoutPrior(nn.Module):
 
     def forward(self, classes: Tensor, boxes: Tensor, dropout: float = 0.0) -> Tensor:
         """Return (P, R + 1) log-probabilities for (P, 2) classes and (P, 2, 4) relative boxes."""
-        corners = boxes.flatten(0, 1)
-        codes = pair_codes(corners, torch.arange(corners.size(0), device=boxes.device).view(-1, 2))
+        codes = codes_of_box_pairs(boxes)
         embedded = self.embedding(classes).flatten(1)
         features = torch.cat([F.dropout(embedded, dropout, dropout > 0), codes], dim=1)
         for layer in self.hidden:
