@@ -150,9 +150,9 @@ def test_the_example_of_another_detector():
 
 @pytest.mark.hub
 def test_the_example_of_fine_tuning_learns_other_classes(shapes, tmp_path):
-    truth = next(read_graphs(shapes / "test.jsonl"))
+    graphs = list(read_graphs(shapes / "test.jsonl"))
     process = run_script(
-        *("examples/fine_tune.py", shapes / "train.jsonl", truth.path, "OUTPUT_DIR", tmp_path),
+        *("examples/fine_tune.py", shapes / "train.jsonl", graphs[0].path, "OUTPUT_DIR", tmp_path),
         *("MODEL.FEATURE_CACHE.DIR", tmp_path / "cache", "SOLVER.MAX_ITER", 100),
         *("INPUT.MIN_SIZE_TRAIN", [128], "INPUT.MIN_SIZE_TEST", 128),
     )
@@ -160,8 +160,13 @@ def test_the_example_of_fine_tuning_learns_other_classes(shapes, tmp_path):
     assert (tmp_path / "model_final.pth").stat().st_size < 100e6
     predictor = SceneGraphPredictor(tmp_path / "model_final.pth")
     assert {*VOCABULARY.objects, "horse"} <= set(predictor.vocabulary.objects)
-    assert predictor(truth.path, truth.boxes).labels == truth.labels
-    assert set(predictor(truth.path).highlights().triplets()) & set(truth.triplets())
+    images_with_a_hit = 0
+    for graph in graphs:
+        assert predictor(graph.path, graph.boxes).labels == graph.labels
+        shown = predictor(graph.path).highlights().triplets()
+        images_with_a_hit += not set(shown).isdisjoint(graph.triplets())
+    # After so few steps, bf16 or fp32 can decide a single image.
+    assert images_with_a_hit >= 0.75 * len(graphs)
 
 
 @pytest.mark.hub
