@@ -7,7 +7,8 @@ from detectron2.utils.env import seed_all_rng
 
 from gpsnet_d2 import register_scene_graph_dataset
 from gpsnet_d2.datasets.shapes import write_shapes
-from tests.helpers import run_script, shapes_config, train
+from gpsnet_d2.jobs.runs import train
+from tests.helpers import run_script, shapes_config
 
 
 def pytest_runtest_setup(item):

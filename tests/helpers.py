@@ -15,12 +15,12 @@ from matplotlib.cbook import get_sample_data
 from gpsnet_d2 import LabelGraph, SceneGraph, configure_for_data, model_zoo
 from gpsnet_d2.cli.main import main
 from gpsnet_d2.d2.loaders import build_mapper
-from gpsnet_d2.jobs import runs
 from gpsnet_d2.relations.model import RelationModel
 from gpsnet_d2.training.priors import fill_prior
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = Path(__file__).parent / "reference"
+RELEASED = Path(__file__).parent / "released/1"
 IMAGE = get_sample_data("grace_hopper.jpg", asfileobj=False)
 HEAD = "MODEL.RELATION_HEAD"
 GPSNET = ["-c", "import sys; from gpsnet_d2.cli.main import main; sys.exit(main())"]
@@ -37,20 +37,25 @@ SMALL_RUN = {
 }
 
 
+def as_words(settings):
+    """A dict of settings as the KEY VALUE list that commands and configs take."""
+    return [word for pair in settings.items() for word in pair]
+
+
 def override(cfg, settings):
-    cfg.merge_from_list([item for pair in settings.items() for item in pair])
+    cfg.merge_from_list(as_words(settings))
     return cfg
 
 
-def shapes_config(folder="", settings=None):
-    cfg = model_zoo.get_config("shapes")
+def small_config(name, folder="", settings=None):
+    cfg = model_zoo.get_config(name)
     override(cfg, SMALL_RUN | {"OUTPUT_DIR": str(folder)} | (settings or {}))
     configure_for_data(cfg)
     return cfg
 
 
-def train(cfg, resume=False):
-    return runs.train(cfg, resume=resume)
+def shapes_config(folder="", settings=None):
+    return small_config("shapes", folder, settings)
 
 
 def ready_model(cfg):
@@ -95,7 +100,7 @@ def run_script(*command, **environment):
 
 
 def last_metrics(folder):
-    return json.loads((folder / "metrics.json").read_text().splitlines()[-1])
+    return read_lines(folder / "metrics.json")[-1]
 
 
 def gpsnet(capsys, *arguments):
@@ -109,6 +114,16 @@ def score(capsys, *arguments):
     status, output, errors = gpsnet(capsys, "score", *arguments, "--json")
     assert status == 0, errors
     return json.loads(output)
+
+
+def files_in(folder, pattern="*"):
+    """The content of each file under a folder, by its relative name."""
+    paths = [path for path in Path(folder).rglob(pattern) if path.is_file()]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def write_lines(path, *lines):
@@ -165,3 +180,18 @@ def write_manuals_own_model(folder):
     module = folder / "my_model.py"
     module.write_text(program)
     return module
+
+
+def edited(source, target, **changes):
+    content = torch.load(source, weights_only=True)
+    content["gpsnet"] |= changes
+    torch.save(content, target)
+    return str(target)
+
+
+class Toucher:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)

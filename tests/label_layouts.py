@@ -24,7 +24,8 @@ def write(path, content):
 
 
 def write_cifar100(folder):
-    (folder := folder / "cifar-100-python").mkdir(parents=True)
+    folder = folder / "cifar-100-python"
+    folder.mkdir(parents=True)
     batch = {
         "data": np.stack([pixels(n).transpose(2, 0, 1).flatten() for n in range(len(CLASSES))]),
         "fine_labels": CLASSES.tolist(),
@@ -71,7 +72,7 @@ def write_nuswide(folder):
     for split in ("Train", "Test"):
         names = [f"actor\\{number}.jpg" for number in range(len(CLASSES))]
         write(folder / f"ImageList/{split}Imagelist.txt", names)
-        tags = ["".join(f"{int(tag == own)}\t" for tag in range(4)) for own in CLASSES]
+        tags = ["".join(f"{int(tag == colour)}\t" for tag in range(4)) for colour in CLASSES]
         write(folder / f"NUS_WID_Tags/{split}_Tags1k.dat", tags)
         write(folder / f"Groups/{split}_Groups.dat", [f"{1 - n % 2} {n % 2}" for n in CLASSES])
         for name, marks in (("sky", CLASSES // 2), ("fire", 1 - CLASSES // 2)):
@@ -79,10 +80,8 @@ def write_nuswide(folder):
 
 
 def write_table(folder):
-    rows = [
-        f"images/{n}.png,{('warm', 'cold')[own // 2]},{('red', 'yellow', 'blue', 'cyan')[own]}"
-        for n, own in enumerate(CLASSES)
-    ]
+    labels = ("warm,red", "warm,yellow", "cold,blue", "cold,cyan")
+    rows = [f"images/{n}.png,{labels[colour]}" for n, colour in enumerate(CLASSES)]
     for number in range(len(rows)):
         write(folder / f"images/{number}.png", number)
     for split in ("train", "test"):

@@ -7,8 +7,9 @@ import pytest
 import torch
 from detectron2.data import DatasetCatalog
 
-from gpsnet_d2 import GPSNetError, SceneGraphPredictor, configure_for_data, model_zoo
+from gpsnet_d2 import GPSNetError, SceneGraphPredictor
 from gpsnet_d2.d2.catalog import load_registered
+from gpsnet_d2.jobs.runs import train
 from gpsnet_d2.layers.running_mean import RunningMean
 from gpsnet_d2.relations.model import choose_labels
 from gpsnet_d2.relations.records import ObjectBatch
@@ -18,12 +19,13 @@ from tests.helpers import (
     REFERENCE,
     ROOT,
     SMALL_RUN,
+    as_words,
     override,
     ready_model,
     relation_model,
     run_script,
     shapes_config,
-    train,
+    small_config,
     training_step,
     write_manuals_own_model,
 )
@@ -44,13 +46,6 @@ def predict(model, graphs):
     encoded = model.eval().encode_objects(batch)
     pairs = every_pair(batch, choose_labels(encoded.logits, batch.given_classes))
     return encoded.logits, model.predict_pairs(batch, encoded, pairs)
-
-
-def layout_config(name, folder="", settings=None):
-    cfg = model_zoo.get_config(f"layouts/{name}")
-    override(cfg, SMALL_RUN | {"OUTPUT_DIR": str(folder)} | (settings or {}))
-    configure_for_data(cfg)
-    return cfg
 
 
 @pytest.mark.parametrize("task", [Task.PREDCLS, Task.SGCLS])
@@ -128,7 +123,7 @@ def test_every_task_trains_every_weight_and_predicts(name, appearance, precision
 @pytest.mark.parametrize("name", ["motifs", "causal_motifs", "transformer", "penet"])
 def test_a_baseline_learns_layouts_and_its_checkpoint_does_tde(name, tmp_path):
     settings = {"SOLVER.MAX_ITER": 60, "SOLVER.IMS_PER_BATCH": 8, "DATASETS.TEST": ("small_test",)}
-    results = train(layout_config(name, tmp_path, settings | {f"{HEAD}.NODE_DIM": 32}))
+    results = train(small_config(f"layouts/{name}", tmp_path, settings | {f"{HEAD}.NODE_DIM": 32}))
     assert results["predcls/vg"]["R@20"] > 60
 
     graph = load_registered("small_test").graphs[0]
@@ -141,7 +136,7 @@ def test_a_baseline_learns_layouts_and_its_checkpoint_does_tde(name, tmp_path):
 
 @pytest.mark.parametrize("prior", ["softened", "log"])
 def test_tde_takes_away_what_average_objects_would_give(prior):
-    cfg = layout_config("gpsnet", settings={f"{HEAD}.PREDICATE.PRIOR": prior})
+    cfg = small_config("layouts/gpsnet", settings={f"{HEAD}.PREDICATE.PRIOR": prior})
     model = ready_model(cfg)
     training_step(model, cfg)
     head = relation_model(model)
@@ -202,7 +197,7 @@ def test_fine_tuning_keeps_the_rows_of_every_name():
 def with_word_vectors(path, text):
     path.write_bytes(text.encode())
     settings = {"MODEL.WORD_VECTORS": str(path), f"{HEAD}.BASELINE.EMBED_DIM": 2}
-    cfg = layout_config("penet", settings=settings)
+    cfg = small_config("layouts/penet", settings=settings)
     return cfg, relation_model(ready_model(cfg))
 
 
@@ -252,7 +247,7 @@ def test_the_manuals_own_model_trains_and_predicts(tmp_path, shapes):
         f"{HEAD}.NAME": "TransE",
         "OUTPUT_DIR": tmp_path / "run",
     }
-    options = [word for pair in settings.items() for word in pair]
+    options = as_words(settings)
     arguments = ["--import", module, "--config-file", "configs/shapes.yaml", *options]
     training = run_script("train_net.py", *arguments)
     assert training.returncode == 0, training.stderr

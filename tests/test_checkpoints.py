@@ -2,7 +2,6 @@ import contextlib
 import json
 import pickle
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,15 +21,9 @@ from gpsnet_d2 import (
 from gpsnet_d2.backbones.cache_folder import CacheFolder
 from gpsnet_d2.config import load_config
 from gpsnet_d2.datasets.shapes import VOCABULARY
+from gpsnet_d2.jobs.runs import train
 from gpsnet_d2.training.checkpointer import SceneGraphCheckpointer
-from tests.helpers import ROOT, shapes_config, train
-
-
-def edited(source, target, **changes):
-    content = torch.load(source, weights_only=True)
-    content["gpsnet"] |= changes
-    torch.save(content, target)
-    return str(target)
+from tests.helpers import RELEASED, ROOT, Toucher, edited, shapes_config
 
 
 def test_a_checkpoint_describes_itself(barely_trained):
@@ -60,11 +53,11 @@ def test_files_of_every_released_format_still_open(folder):
 
 
 def test_a_checkpoint_is_read_once_and_its_config_refers_to_its_label_graphs(monkeypatch, tmp_path):
-    path = shutil.copy(ROOT / "tests/released/1/neck/model.pth", tmp_path)
+    path = shutil.copy(RELEASED / "neck/model.pth", tmp_path)
     loads, usual = [], torch.load
     monkeypatch.setattr(torch, "load", lambda *args, **kw: loads.append(args) or usual(*args, **kw))
     predictor = SceneGraphPredictor(path)
-    assert predictor(ROOT / "tests/released/1/shapes.png").object_concepts
+    assert predictor(RELEASED / "shapes.png").object_concepts
     assert len(loads) == 1
     assert f"checkpoint:{path}#OBJECTS" == config_from_checkpoint(path).MODEL.LABEL_GRAPH.OBJECTS
 
@@ -102,7 +95,7 @@ def test_fine_tuning_keeps_what_shared_names_have_learnt(barely_trained, tmp_pat
         ("box_predictor.bbox_pred.bias", lambda bias: torch.cat([bias, bias[:4] * 0]).view(5, 4)),
         ("relation_head.from_classes.weight", lambda weight: weight.T),
     ):
-        before, after = (arrange(own[f"roi_heads.{key}"]) for own in (old, new))
+        before, after = (arrange(weights[f"roi_heads.{key}"]) for weights in (old, new))
         assert torch.equal(after[rows].cpu(), before[[0, 2, 4]])
     frozen = SceneGraphTrainer(shapes_config(tmp_path, settings | {"MODEL.FREEZE": "detector"}))
     with pytest.raises(GPSNetError, match="would freeze untrained weights"):
@@ -123,14 +116,6 @@ def test_a_frozen_backbone_can_be_left_out_for_its_checksum(tmp_path, shapes):
     assert len(predictor(shapes / "images/test_0000.jpg").pairs)
     with pytest.raises(GPSNetError, match="trained on other weights"):
         SceneGraphPredictor(weights, ["MODEL.TIMM.WEIGHTS", str(tmp_path / "other.pth")])
-
-
-class Toucher:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return Path.touch, (self.path,)
 
 
 def test_files_that_would_run_code_are_refused(tmp_path):
@@ -169,6 +154,6 @@ def test_a_failed_save_leaves_the_last_checkpoint(tmp_path):
 
 
 def test_starting_from_another_architecture_is_refused(tmp_path):
-    weights = {"MODEL.WEIGHTS": str(ROOT / "tests/released/1/model.pth"), "MODEL.FINE_TUNE": True}
+    weights = {"MODEL.WEIGHTS": str(RELEASED / "model.pth"), "MODEL.FINE_TUNE": True}
     with pytest.raises(GPSNetError, match="model.pth is of another architecture"):
         train(shapes_config(tmp_path, weights))

@@ -7,8 +7,8 @@ from detectron2.data import DatasetCatalog
 from gpsnet_d2 import GPSNetError, SceneGraphPredictor, label_builders, read_graphs, write_graphs
 from gpsnet_d2.d2.catalog import load_registered
 from gpsnet_d2.datasets.shapes import VOCABULARY
-from gpsnet_d2.jobs.runs import evaluate
-from tests.helpers import content, ready_model, shapes_config, train, training_step
+from gpsnet_d2.jobs.runs import evaluate, train
+from tests.helpers import content, ready_model, shapes_config, training_step
 
 KINDS = {"diamond": "four-sided", "circle": "round", "square": "four-sided", "triangle": "pointed"}
 
@@ -44,9 +44,9 @@ def test_both_graphs_train_even_on_an_empty_image(graphs, inference):
 
 
 def test_a_coarse_label_steers_the_fine_one_and_concepts_are_reported(weights, tmp_path):
-    truth = load_registered("small_test").graphs[0]
+    ground_truth = load_registered("small_test").graphs[0]
     labels = ["Four-sided", "round", "pointed", "square", None]
-    graph = SceneGraphPredictor(weights)(truth.path, [truth.boxes[0]] * 5, labels)
+    graph = SceneGraphPredictor(weights)(ground_truth.path, [ground_truth.boxes[0]] * 5, labels)
     assert graph.object_concepts[:4] == [("four-sided",), ("round",), ("pointed",), ("four-sided",)]
     assert [(KINDS[label],) for label in graph.labels] == graph.object_concepts
     assert graph.object_scores[0] < 1 == graph.object_scores[1]
@@ -71,8 +71,8 @@ def test_sgcls_is_given_the_true_concepts(graphs, weights, tmp_path):
     settings |= {"TEST.PROTOCOLS": ("sgcls",), "TEST.GIVEN_LAYERS": ("kind",)}
     evaluate(shapes_config(tmp_path, settings))
     found = read_graphs(tmp_path / "inference/small_test/sgcls.jsonl")
-    for graph, truth in zip(found, load_registered("small_test").graphs, strict=True):
-        assert list(map(KINDS.get, graph.labels)) == list(map(KINDS.get, truth.labels))
+    for graph, ground_truth in zip(found, load_registered("small_test").graphs, strict=True):
+        assert list(map(KINDS.get, graph.labels)) == list(map(KINDS.get, ground_truth.labels))
 
 
 def test_a_graph_that_lacks_a_class_or_differs_from_training_is_an_error(weights):

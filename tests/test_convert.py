@@ -9,18 +9,14 @@ from gpsnet_d2 import read_graphs, write_graphs
 from gpsnet_d2.cli import convert
 from gpsnet_d2.datasets.sources import load_dataset
 from gpsnet_d2.files import replacing
-from tests import test_formats as layouts
-from tests.helpers import gpsnet, write_lines
+from tests import graph_layouts as layouts
+from tests.helpers import files_in, gpsnet, write_lines
 
 
 def line(label="cat", **changes):
     objects = [{"label": label, "box": [0.0, 0.0, 9.0, 9.0]} for _ in range(2)]
     relations = [{"subject": 0, "predicate": "on", "object": 1}]
     return {"file_name": "a.jpg", "objects": objects, "relations": relations} | changes
-
-
-def snapshot(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 @pytest.mark.parametrize(("output", "written"), [("copy.jsonl", "copy.jsonl"), (".", "new.jsonl")])
@@ -32,19 +28,19 @@ def test_no_vocabulary_is_put_beside_other_graph_files(
     write_lines(tmp_path / "out" / neighbour, line("dog"))
     source = write_lines(tmp_path / "new.jsonl", line())
     assert gpsnet(capsys, "convert", source, tmp_path / "out" / output, "--overwrite")[0] == 0
-    assert snapshot(tmp_path / "out").keys() == {neighbour, written}
+    assert files_in(tmp_path / "out").keys() == {neighbour, written}
 
 
 def test_a_vocabulary_that_serves_other_files_is_never_replaced(capsys, tmp_path):
     (tmp_path / "out").mkdir()
     write_lines(tmp_path / "out/train.jsonl", line("dog"))
     write_lines(tmp_path / "out/vocabulary.json", {"objects": ["dog"], "predicates": ["on"]})
-    before = snapshot(tmp_path / "out")
+    before = files_in(tmp_path / "out")
     source = write_lines(tmp_path / "new.jsonl", line())
     status, _, errors = gpsnet(capsys, "convert", source, tmp_path / "out", "--overwrite")
     assert status == 1
     assert "lacks 'cat'" in errors
-    assert snapshot(tmp_path / "out") == before
+    assert files_in(tmp_path / "out") == before
 
 
 def test_a_list_of_names_that_is_not_kept_is_noted(capsys, tmp_path):
@@ -57,12 +53,12 @@ def test_bad_input_or_a_full_disk_leaves_the_earlier_output(capsys, tmp_path, mo
     write_lines(tmp_path / "val.jsonl", line())
     command = ("convert", tmp_path, tmp_path / "out", "--overwrite")
     assert gpsnet(capsys, *command)[0] == 0
-    before = snapshot(tmp_path / "out")
+    before = files_in(tmp_path / "out")
 
     write_lines(tmp_path / "train.jsonl", line("dog"))
     write_lines(tmp_path / "val.jsonl", line(objects=[]))
     assert gpsnet(capsys, *command)[0] == 1
-    assert snapshot(tmp_path / "out") == before
+    assert files_in(tmp_path / "out") == before
 
     def fill_the_disk_at_the_second_file(graph):
         if "val.jsonl" in graph.place:
@@ -72,7 +68,7 @@ def test_bad_input_or_a_full_disk_leaves_the_earlier_output(capsys, tmp_path, mo
     write_lines(tmp_path / "val.jsonl", line())
     monkeypatch.setattr(convert, "encode_graph", fill_the_disk_at_the_second_file)
     assert str(tmp_path / "out/val.jsonl") in gpsnet(capsys, *command)[2]
-    assert snapshot(tmp_path / "out") == before
+    assert files_in(tmp_path / "out") == before
 
 
 def test_an_error_names_the_file_and_not_its_temporary_copy(tmp_path):

@@ -1,6 +1,5 @@
 """Two real CPU processes, over the loopback interface."""
 
-import json
 import socket
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from tests.helpers import (
     HEAD,
     ROOT,
     last_metrics,
+    read_lines,
     run_script,
     shapes_config,
     start_script,
@@ -38,8 +38,7 @@ def free_port():
 
 
 def lines_with_full_paths(path):
-    lines = map(json.loads, path.read_text().splitlines())
-    return [line | {"file_name": str(path.parent / line["file_name"])} for line in lines]
+    return [line | {"file_name": str(path.parent / line["file_name"])} for line in read_lines(path)]
 
 
 def prior_counts(checkpoint):
@@ -159,7 +158,8 @@ def test_an_error_ends_every_process_with_its_message(job, tmp_path):
 def test_an_image_that_one_loading_process_cannot_read(shapes, tmp_path):
     lines = lines_with_full_paths(shapes / "train.jsonl")[:8]
     whole = (shapes / lines[0]["file_name"]).read_bytes()
-    (cut := tmp_path / "cut.jpg").write_bytes(whole[: len(whole) * 2 // 3])
+    cut = tmp_path / "cut.jpg"
+    cut.write_bytes(whole[: len(whole) * 2 // 3])
     train = write_lines(tmp_path / "train.jsonl", lines[0] | {"file_name": cut.name}, *lines[1:])
     settings = ("DATASETS.TRAIN", train, "DATASETS.TEST", [], "MODEL.DEVICE", "cpu")
     settings += ("SOLVER.MAX_ITER", 9, "DATALOADER.NUM_WORKERS", 1, "OUTPUT_DIR", tmp_path)
@@ -173,11 +173,11 @@ def test_a_label_graph_in_two_processes(tmp_path):
     table = [str(label_layouts.write_table(tmp_path / "mine"))]
     settings = ["MODEL.TIMM.WEIGHTS", "", "INPUT.MIN_SIZE_TEST", 32, "SOLVER.MAX_ITER", 2]
     settings += ["DATASETS.TRAIN", table, "DATASETS.TEST", table, "OUTPUT_DIR", tmp_path]
-    figures = []
+    results = []
     for options in (("--num-gpus", 2, "--dist-url", "auto"), ("--resume",)):
         config = ("--config-file", "configs/label_graph/cifar100.yaml")
         process = run_script("train_net.py", *config, *options, *settings, "MODEL.DEVICE", "cpu")
         assert process.returncode == 0, process.stderr
-        figures.append({key: x for key, x in last_metrics(tmp_path).items() if "/" in key})
+        results.append({key: x for key, x in last_metrics(tmp_path).items() if "/" in key})
         (tmp_path / "metrics.json").unlink()
-    assert figures[0] == figures[1] != {}
+    assert results[0] == results[1] != {}

@@ -149,7 +149,8 @@ def flattened(node, prefix=""):
 
 
 def test_every_config_key_is_explained_with_its_default():
-    add_gpsnet_config(cfg := get_cfg())
+    cfg = get_cfg()
+    add_gpsnet_config(cfg)
     stock = dict(flattened(get_cfg()))
     rows = re.findall(
         r"^\| `(\S+)` \| `(.*?)` \|", (ROOT / "docs/config.md").read_text(), re.MULTILINE
@@ -160,6 +161,7 @@ def test_every_config_key_is_explained_with_its_default():
 
 def test_the_example_of_a_context_module_trains():
     exec(blocks("docs/method.md", "python")[0][1], {})
-    model = ready_model(cfg := shapes_config(settings={f"{HEAD}.CONTEXT.NAME": "MeanContext"}))
+    cfg = shapes_config(settings={f"{HEAD}.CONTEXT.NAME": "MeanContext"})
+    model = ready_model(cfg)
     training_step(model, cfg)
     assert model.roi_heads.relation_head.context[0].mix.weight.grad.any()

@@ -14,25 +14,26 @@ from gpsnet_d2 import (
     read_graphs,
     write_graphs,
 )
+from gpsnet_d2.checkpoint_file import read_checkpoint
 from gpsnet_d2.d2.catalog import load_registered
 from gpsnet_d2.d2.loaders import build_test_loader
 from gpsnet_d2.datasets.sources import load_dataset
-from gpsnet_d2.jobs.runs import evaluate
+from gpsnet_d2.jobs.runs import evaluate, train
 from gpsnet_d2.metrics.coco_ap import coco_ap
 from gpsnet_d2.metrics.protocols import PROTOCOLS
 from gpsnet_d2.training.launch import leave_process_group
-from tests.helpers import HEAD, REFERENCE, score, shapes_config, train
+from tests.helpers import HEAD, REFERENCE, score, shapes_config
 
 METRICS = REFERENCE / "metrics"
 EVERYTHING = {"DATASETS.TEST": ("small_test",), "TEST.MEASURES": tuple(PROTOCOLS)}
 
 
 def reference_results(share=slice(None)):
-    truth = load_dataset(METRICS / "truth.jsonl")
-    names = truth.vocabulary
+    ground_truth = load_dataset(METRICS / "truth.jsonl")
+    names = ground_truth.vocabulary
     training = load_dataset(METRICS / "train.jsonl").graphs
     evaluator = SceneGraphEvaluator(
-        ground_truth=truth, vocabulary=names, protocols=PROTOCOLS, training=training
+        ground_truth=ground_truth, vocabulary=names, protocols=PROTOCOLS, training=training
     )
     for graph in list(read_graphs(METRICS / "predictions.jsonl"))[share]:
         predicates = names.predicate_index.numbers(graph.predicates)
@@ -48,7 +49,7 @@ def reference_results(share=slice(None)):
     return evaluator.evaluate()
 
 
-def test_the_evaluator_gives_the_reference_figures():
+def test_the_evaluator_gives_the_reference_results():
     results = reference_results()
     for protocol, expected in json.loads((METRICS / "expected.json").read_text()).items():
         found = {key: results[f"sgdet/{protocol}"][key] for key in expected}
@@ -58,12 +59,13 @@ def test_the_evaluator_gives_the_reference_figures():
 def evaluate_a_share(rank, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     # In reverse, and overlapping by one, as a padding sampler would.
-    if results := reference_results(slice(14, None, -1) if rank else slice(14, None)):
+    results = reference_results(slice(14, None, -1) if rank else slice(14, None))
+    if results:
         (folder / f"{rank}.json").write_text(json.dumps(results))
     leave_process_group()
 
 
-def test_two_processes_give_the_figures_of_one(tmp_path, monkeypatch):
+def test_two_processes_give_the_results_of_one(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(evaluate_a_share, (tmp_path,), nprocs=2)
     assert [json.loads(path.read_text()) for path in tmp_path.glob("*.json")] == [
@@ -71,50 +73,47 @@ def test_two_processes_give_the_figures_of_one(tmp_path, monkeypatch):
     ]
 
 
-def test_saved_predictions_score_to_the_same_figures(capsys, barely_trained, shapes, tmp_path):
+def test_saved_predictions_score_to_the_same_results(capsys, barely_trained, shapes, tmp_path):
     results = evaluate(shapes_config(tmp_path, EVERYTHING | {"MODEL.WEIGHTS": str(barely_trained)}))
     assert {"A@20", "ngR@100"} <= results["sgcls/vg"].keys()
     assert "predicate_R@50_k=all" in results["predcls/vrd"]
-    for task in results.keys() - {"bbox"}:
-        protocol, measures = task.split("/")
-        saved = tmp_path / "inference/small_test" / f"{protocol}.jsonl"
-        assert (
-            score(capsys, shapes, saved, "--protocol", measures, "--train", shapes) == results[task]
-        )
+    for key in results.keys() - {"bbox"}:
+        task, protocol = key.split("/")
+        saved = tmp_path / "inference/small_test" / f"{task}.jsonl"
+        found = score(capsys, shapes, saved, "--protocol", protocol, "--train", shapes)
+        assert found == results[key]
 
 
-@pytest.mark.parametrize("protocol", ["predcls", "sgdet"])
-def test_the_saved_cut_loses_nothing(capsys, barely_trained, shapes, tmp_path, protocol):
+@pytest.mark.parametrize("task", ["predcls", "sgdet"])
+def test_the_saved_cut_loses_nothing(capsys, barely_trained, shapes, tmp_path, task):
     common = {"MODEL.WEIGHTS": str(barely_trained), "MODEL.PRECISION": "fp32"}
-    results = evaluate(
-        shapes_config(tmp_path, EVERYTHING | common | {"TEST.PROTOCOLS": (protocol,)})
-    )
+    results = evaluate(shapes_config(tmp_path, EVERYTHING | common | {"TEST.PROTOCOLS": (task,)}))
     uncut = ["TEST.TRIPLETS_PER_IMAGE", 0, "TEST.PREDICATES_PER_PAIR", 0, "MODEL.PRECISION", "fp32"]
     predictor = SceneGraphPredictor(barely_trained, uncut)
     graphs = [
-        predictor(true.path, *((true.boxes, true.labels) if protocol == "predcls" else ()))
+        predictor(true.path, *((true.boxes, true.labels) if task == "predcls" else ()))
         for true in load_registered("small_test").graphs
     ]
     assert max(len(graph.pairs) for graph in graphs) > 150
     write_graphs(tmp_path / "uncut.jsonl", graphs)
-    for measures in PROTOCOLS:
+    for protocol in PROTOCOLS:
         found = score(
-            capsys, shapes, tmp_path / "uncut.jsonl", "--protocol", measures, "--train", shapes
+            capsys, shapes, tmp_path / "uncut.jsonl", "--protocol", protocol, "--train", shapes
         )
-        assert found == pytest.approx(results[f"{protocol}/{measures}"])
+        assert found == pytest.approx(results[f"{task}/{protocol}"])
 
 
 def test_one_pass_of_the_sweep_equals_setting_tau(barely_trained, tmp_path):
-    def figures(settings):
+    def evaluate_with(settings):
         common = {"MODEL.WEIGHTS": str(barely_trained), "TEST.PROTOCOLS": ("predcls",)}
         common["DATASETS.TRAIN"] = ("small_test",)  # the counts must be the model's, not these
         return evaluate(shapes_config(tmp_path, EVERYTHING | common | settings))
 
-    swept = figures({"TEST.TAIL_SWEEP": (0, 2), "TEST.TAIL_TAU": 0.5})
+    swept = evaluate_with({"TEST.TAIL_SWEEP": (0, 2), "TEST.TAIL_TAU": 0.5})
     for tau in (0.0, 2.0):
         assert (
             swept[f"predcls/tau={tau:g}"].items()
-            <= figures({"TEST.TAIL_TAU": tau})["predcls/vg"].items()
+            <= evaluate_with({"TEST.TAIL_TAU": tau})["predcls/vg"].items()
         )
     assert swept["predcls/tau=0"] != swept["predcls/tau=2"]
     assert (tmp_path / "inference/small_test/predcls_tail_sweep.png").exists()
@@ -147,6 +146,27 @@ def test_sgdet_on_stored_detections(tmp_path):
     settings["DATASETS.DETECTIONS_TEST"] = settings["DATASETS.DETECTIONS_TRAIN"]
     with pytest.raises(GPSNetError, match="no line for images/test_0000.jpg"):
         train(shapes_config(tmp_path, EVERYTHING | settings))
+
+
+def test_resume_takes_moved_detections_but_not_changed_ones(tmp_path):
+    def resume(detections, steps):
+        settings = {
+            f"{HEAD}.TRAIN_PROTOCOLS": ("sgdet",),
+            "DATASETS.DETECTIONS_TRAIN": (str(detections),),
+            "SOLVER.MAX_ITER": steps,
+        }
+        train(shapes_config(tmp_path / "run", settings), resume=True)
+
+    first = tmp_path / "first"
+    store_detections(first / "train.jsonl", "small_train")
+    resume(first, steps=1)
+    moved = (first / "train.jsonl").rename(tmp_path / "moved.jsonl")
+    resume(moved, steps=2)
+    assert read_checkpoint(tmp_path / "run/model_final.pth")["iteration"] == 1
+
+    write_graphs(moved, [replace(x, boxes=x.boxes + 1) for x in list(read_graphs(moved))])
+    with pytest.raises(GPSNetError, match="other data"):
+        resume(moved, steps=3)
 
 
 def test_box_ap():

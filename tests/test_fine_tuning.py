@@ -10,9 +10,9 @@ from gpsnet_d2.d2.catalog import load_registered
 from gpsnet_d2.datasets.shapes import VOCABULARY
 from gpsnet_d2.graph.graph_file import write_vocabulary
 from gpsnet_d2.graph.vocabulary import Vocabulary
-from tests.helpers import ROOT, SMALL_RUN, override, train
+from gpsnet_d2.jobs.runs import train
+from tests.helpers import RELEASED, SMALL_RUN, override
 
-RELEASED = ROOT / "tests/released/1"
 REORDERED = Vocabulary(VOCABULARY.objects[::-1], VOCABULARY.predicates[::-1])
 
 

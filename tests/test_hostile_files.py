@@ -15,19 +15,20 @@ from PIL import Image
 
 from gpsnet_d2 import GPSNetError, LabelGraph, config_from_checkpoint, label_builders, read_graphs
 from gpsnet_d2.config import load_config
+from gpsnet_d2.datasets.sources import load_dataset
 from gpsnet_d2.inference.given_objects import read_label_map
 from gpsnet_d2.label_graph.datasets.sources import load_labelled_images
 from gpsnet_d2.media.images import image_size, read_image
 from tests import label_layouts
-from tests.helpers import GPSNET, ROOT, shapes_config, write_lines
-from tests.test_checkpoints import Toucher
+from tests.graph_layouts import FREE_TEXT_WRITERS, WRITERS, text_files, write_sgb_predictions
+from tests.helpers import GPSNET, RELEASED, ROOT, Toucher, shapes_config, write_lines
 
 PIECES = (b"", b"-1", b"1e999", b"null", b'"', b"[" * 5000, b"\xff", b"\0", b",", b"\n", b"9" * 30)
 PIECES += (b"{}", b"NaN", b"\\ud800", b"true")
 
 
-def fuzz(path, read, rounds=150, reach=None):
-    """Returns how many of the damaged copies were refused."""
+def fuzz(path, read, rounds=150, reach=None, folder=None):
+    """Returns how many of the damaged copies were refused, by an error that names the `folder`."""
     whole, rng, refused = path.read_bytes(), random.Random(0), 0
     read(path)
     for _ in range(rounds):
@@ -38,14 +39,21 @@ def fuzz(path, read, rounds=150, reach=None):
         try:
             read(path)
         except GPSNetError as error:
-            assert str(path.parent) in str(error)
+            assert str(folder or path.parent) in str(error)
             refused += 1
     path.write_bytes(whole)
     return refused
 
 
+@pytest.mark.parametrize("write", [*WRITERS, *FREE_TEXT_WRITERS, write_sgb_predictions])
+def test_every_data_set_format(write, tmp_path):
+    write(tmp_path)
+    for path in text_files(tmp_path):
+        assert fuzz(path, lambda _: load_dataset(tmp_path, "test"), 100, folder=tmp_path) > 5
+
+
 def test_the_graph_file(tmp_path):
-    shutil.copy(ROOT / "tests/released/1/graphs.jsonl", tmp_path)
+    shutil.copy(RELEASED / "graphs.jsonl", tmp_path)
     assert fuzz(tmp_path / "graphs.jsonl", lambda path: list(read_graphs(path)), 1000) > 100
 
 
@@ -73,15 +81,11 @@ def test_the_public_label_sets(name, tmp_path, monkeypatch):
     getattr(label_layouts, f"write_{name}")(folder)
     monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
 
-    def read(path):
-        try:
-            load_labelled_images(f"{name}_train")
-        except GPSNetError as error:
-            assert str(folder) in str(error)
-            raise GPSNetError(path) from None
+    def read(_):
+        load_labelled_images(f"{name}_train")
 
     files = [path for path in sorted(folder.rglob("*")) if path.is_file() and path.suffix != ".jpg"]
-    assert sum(fuzz(path, read, 25) for path in files) > 10
+    assert sum(fuzz(path, read, 25, folder=folder) for path in files) > 10
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -96,7 +100,7 @@ def test_images(suffix, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_checkpoints(tmp_path):
-    path = shutil.copy(ROOT / "tests/released/1/model.pth", tmp_path / "model.pth")
+    path = shutil.copy(RELEASED / "model.pth", tmp_path / "model.pth")
     assert fuzz(tmp_path / path.name, config_from_checkpoint, 40, reach=30_000) > 10
 
 

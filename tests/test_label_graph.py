@@ -101,7 +101,8 @@ def test_a_hierarchy_may_not_skip_a_layer(tmp_path):
 
 
 def test_an_attribute_table(tmp_path):
-    (path := tmp_path / "table.csv").write_text("class,striped,wet\nzebra,1,0\nseal,FALSE,1.0\n")
+    path = tmp_path / "table.csv"
+    path.write_text("class,striped,wet\nzebra,1,0\nseal,FALSE,1.0\n")
     graph = label_builders.from_attribute_table(path)
     assert graph.between[0].tolist() == [[1, -1], [-1, 1]]
     assert (sign(graph, "zebra", "seal"), sign(graph, "striped", "wet")) == (-1, 0)
@@ -114,20 +115,23 @@ def test_an_attribute_table(tmp_path):
 @pytest.mark.parametrize("separator", ",;\t")
 def test_a_table_as_spreadsheets_save_it(start, separator, tmp_path):
     text = start + 'class{}"wet"{}\r\n\r\n"seal, grey"{}1{}\r\nzebra{} 0{}\r\n{}{}\r\n'
-    (path := tmp_path / "table.csv").write_bytes(text.replace("{}", separator).encode())
+    path = tmp_path / "table.csv"
+    path.write_bytes(text.replace("{}", separator).encode())
     graph = label_builders.from_attribute_table(path)
     assert graph.labels == ["seal, grey", "zebra", "wet"]
     assert graph.between[0].tolist() == [[1], [-1]]
 
 
 def test_a_title_above_a_table_is_named(tmp_path):
-    (path := tmp_path / "table.csv").write_text("\nMy animals\nclass wet\nseal,1\n")
+    path = tmp_path / "table.csv"
+    path.write_text("\nMy animals\nclass wet\nseal,1\n")
     with pytest.raises(GPSNetError, match="csv:4: 2 cells, but the header, on line 2, has 1"):
         label_builders.from_attribute_table(path)
 
 
 def test_a_nul_anywhere_in_a_table_is_refused(tmp_path):
-    (path := tmp_path / "table.csv").write_text("class,wet\n" + "\n" * 5000 + "seal\0,1\n")
+    path = tmp_path / "table.csv"
+    path.write_text("class,wet\n" + "\n" * 5000 + "seal\0,1\n")
     with pytest.raises(GPSNetError, match="table.csv: not UTF-8"):
         label_builders.from_attribute_table(path)
 
@@ -202,7 +206,8 @@ def test_every_shipped_label_has_a_concept_in_each_layer(name):
 
 @pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 def test_the_command_builds_and_draws(capsys, tmp_path):
-    (table := tmp_path / "table.csv").write_text(TABLE.replace("saw", '"<b>""\\N&amp"'))
+    table = tmp_path / "table.csv"
+    table.write_text(TABLE.replace("saw", '"<b>""\\N&amp"'))
     command = ("label-graph", table, tmp_path / "graph.json", "--from", "hierarchy")
     assert gpsnet(capsys, *command)[0] == 0
     assert "--overwrite" in gpsnet(capsys, *command)[2]

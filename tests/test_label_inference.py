@@ -17,7 +17,8 @@ from tests.oracles import label_inference as plain
 def trained(seed, kind, residual):
     graph = random_label_graph(np.random.default_rng(seed))
     module = LabelInference(graph, kind, residual=residual).double()
-    if weights := list(module.parameters()):
+    weights = list(module.parameters())
+    if weights:
         optimizer = torch.optim.AdamW(weights, 0.03)
         for _ in range(15):
             inputs = torch.randn(16, len(graph.labels), dtype=torch.float64)

@@ -16,9 +16,10 @@ from gpsnet_d2 import (
     label_builders,
     model_zoo,
 )
+from gpsnet_d2.jobs.runs import train
 from gpsnet_d2.label_graph.siglip import SigLIP
 from tests import label_layouts
-from tests.helpers import IMAGE, gpsnet, override, random_label_graph, train
+from tests.helpers import IMAGE, gpsnet, override, random_label_graph
 
 PATHS = [
     ("alive", "pet", "dog"),

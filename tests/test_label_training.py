@@ -19,7 +19,7 @@ from gpsnet_d2 import (
 from gpsnet_d2.checkpoint_file import read_checkpoint
 from gpsnet_d2.datasets.sources import load_dataset
 from gpsnet_d2.jobs.labels import LabelJob
-from gpsnet_d2.jobs.runs import evaluate
+from gpsnet_d2.jobs.runs import evaluate, train
 from gpsnet_d2.label_graph.classification.mapper import LabelMapper
 from gpsnet_d2.label_graph.datasets import nuswide
 from gpsnet_d2.label_graph.datasets.catalog import label_graph_from_config
@@ -27,7 +27,7 @@ from gpsnet_d2.label_graph.datasets.labelled_images import LabelledImages
 from gpsnet_d2.label_graph.datasets.sources import LabelCatalogEntry, load_labelled_images
 from gpsnet_d2.label_graph.datasets.sun397 import read_hierarchy
 from tests import label_layouts as layouts
-from tests.helpers import gpsnet, last_metrics, override, run_script, train
+from tests.helpers import as_words, gpsnet, last_metrics, override, run_script
 
 SMALL = {
     "MODEL.TIMM.NAME": "resnet10t",
@@ -62,7 +62,7 @@ def classifier(tmp_path_factory):
     }
     process = run_script(
         *("train_net.py", "--config-file", "configs/label_graph/cifar100.yaml"),
-        *("OUTPUT_DIR", folder, *(word for pair in settings.items() for word in pair)),
+        *("OUTPUT_DIR", folder, *as_words(settings)),
     )
     assert (process.returncode, process.stderr) == (0, "")
     assert "labels/mAP_warmth" in process.stdout
@@ -81,16 +81,16 @@ def classifier(tmp_path_factory):
 def test_each_config_learns_a_set_in_the_official_layout(name, layers, tmp_path, monkeypatch):
     getattr(layouts, f"write_{name}")(tmp_path / "label_graphs" / name)
     monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
-    for own in (f"{name}_train", f"{name}_test"):
-        monkeypatch.setitem(DatasetCatalog.data, own, LabelCatalogEntry.of(own))
+    for part in (f"{name}_train", f"{name}_test"):
+        monkeypatch.setitem(DatasetCatalog.data, part, LabelCatalogEntry.of(part))
     cfg = override(
         model_zoo.get_config(f"label_graph/{name}"), SMALL | {"OUTPUT_DIR": str(tmp_path)}
     )
     configure_for_data(cfg)
-    figures = train(cfg)["labels"]
+    results = train(cfg)["labels"]
     graph = label_graph_from_config(cfg)
     assert dict(zip(graph.layers, graph.sizes, strict=True)) == layers
-    assert all(figures[f"mAP_{layer}"] > 95 for layer in layers)
+    assert all(results[f"mAP_{layer}"] > 95 for layer in layers)
 
 
 def test_a_sun_scene_has_its_own_coarse_labels(tmp_path, monkeypatch):
@@ -131,12 +131,12 @@ def test_each_predictor_refuses_the_others_checkpoint(classifier, barely_trained
 def test_evaluating_a_checkpoint_with_a_layer_given(classifier, tmp_path):
     settings = {"MODEL.WEIGHTS": str(classifier / "model_final.pth")}
     logged = last_metrics(classifier)
-    figures = evaluate(config(classifier, tmp_path, settings, training=False))["labels"]
-    assert all(logged[f"labels/{name}"] == value for name, value in figures.items())
+    results = evaluate(config(classifier, tmp_path, settings, training=False))["labels"]
+    assert all(logged[f"labels/{name}"] == value for name, value in results.items())
     settings["TEST.GIVEN_LAYERS"] = ("warmth",)
-    figures = evaluate(config(classifier, tmp_path, settings, training=False))["labels"]
-    assert "mAP_warmth" not in figures
-    assert figures["mAP_colour"] > 95
+    results = evaluate(config(classifier, tmp_path, settings, training=False))["labels"]
+    assert "mAP_warmth" not in results
+    assert results["mAP_colour"] > 95
 
 
 def test_another_graph_is_refused_unless_fine_tuning(classifier, table, tmp_path):
@@ -145,8 +145,8 @@ def test_another_graph_is_refused_unless_fine_tuning(classifier, table, tmp_path
     settings = {"MODEL.WEIGHTS": str(classifier / "model_final.pth")}
     with pytest.raises(GPSNetError, match="another label graph: 'cold' against 'warm'"):
         config(table, tmp_path, settings)
-    figures = train(config(table, tmp_path, settings | {"MODEL.FINE_TUNE": True}))["labels"]
-    assert figures["mAP_colour"] > 95
+    results = train(config(table, tmp_path, settings | {"MODEL.FINE_TUNE": True}))["labels"]
+    assert results["mAP_colour"] > 95
 
 
 @pytest.mark.parametrize("inference", ["logistic", "top_down", "binn", "sinn"])
@@ -177,7 +177,7 @@ def test_the_backbone_trains_too_if_it_is_not_frozen(table, tmp_path):
     early, late = (
         read_checkpoint(tmp_path / f"model_{x}.pth")["model"] for x in ("0000001", "final")
     )
-    assert not torch.equal(*(own["backbone.model.conv1.0.weight"] for own in (early, late)))
+    assert not torch.equal(*(weights["backbone.model.conv1.0.weight"] for weights in (early, late)))
 
 
 @pytest.mark.parametrize(

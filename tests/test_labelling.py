@@ -11,13 +11,13 @@ from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
-import av
 import numpy as np
 import pytest
 from PIL import Image
 
 from gpsnet_d2 import GPSNetError, SceneGraph, write_graphs
 from gpsnet_d2.datasets.sources import load_dataset, read_any_graphs
+from tests.fakes import write_video
 from tests.helpers import REFERENCE, content, gpsnet, random_graph
 
 AWKWARD = ["=1+1", "'@x", '<b>"x" &amp; y</b>', "фото, é;"]
@@ -165,14 +165,10 @@ def test_a_table_that_a_spreadsheet_has_saved():
 
 
 def test_a_reviewed_frame_of_a_video_becomes_an_image_to_train_on(capsys, tmp_path):
-    with av.open(tmp_path / "clip.mp4", "w") as video:
-        stream = video.add_stream("mpeg4", 5, width=64, height=48)
-        for grey in (0, 100, 200):
-            video.mux(stream.encode(av.VideoFrame.from_image(Image.new("L", (64, 48), grey))))
-        video.mux(stream.encode())
+    write_video(tmp_path / "clip.mp4")
     tasks = tmp_path / "tasks.json"
     reviewed = []
-    for frame in (1, 2):
+    for frame in (10, 20):
         graph = SceneGraph("clip.mp4", "clip.mp4", [[1, 2, 30, 40]], ["dog"], [], [], frame=frame)
         write_graphs(tmp_path / "graphs.jsonl", [graph])
         assert gpsnet(capsys, "export", tmp_path / "graphs.jsonl", tasks, "--overwrite")[0] == 0

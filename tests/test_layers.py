@@ -88,12 +88,14 @@ def test_a_graph_gets_the_same_context_alone_and_in_a_batch(layer):
     sizes = [3, 0, 1, 6]
     nodes = torch.randn(sum(sizes), layer.message.in_features).split(sizes)
     pairs = [candidate_pairs(random_boxes(size), overlapping=True) for size in sizes]
-    unions = [torch.randn(len(own), 4) for own in pairs]
+    unions = [torch.randn(len(graph_pairs), 4) for graph_pairs in pairs]
     alone = [
-        layer(x, PairGraph([len(x)], own), plain_unions(u))
-        for x, own, u in zip(nodes, pairs, unions, strict=True)
+        layer(x, PairGraph([len(x)], graph_pairs), plain_unions(u))
+        for x, graph_pairs, u in zip(nodes, pairs, unions, strict=True)
     ]
-    joined = torch.cat([own + sum(sizes[:number]) for number, own in enumerate(pairs)])
+    joined = torch.cat(
+        [graph_pairs + sum(sizes[:number]) for number, graph_pairs in enumerate(pairs)]
+    )
     together = layer(torch.cat(nodes), PairGraph(sizes, joined), plain_unions(torch.cat(unions)))
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-4, rtol=1e-4)
 
@@ -246,8 +248,10 @@ def test_pruning_skips_pairs_and_changes_nothing(depth):
     every = scores[pairs].prod(dim=1, keepdim=True) * probabilities
     expected = every.topk(depth or 5).values.flatten().topk(100).values
     torch.testing.assert_close(pruned.scores, expected)
-    own = scores[pruned.pairs].prod(dim=1) * pruned.probabilities[range(100), pruned.predicates]
-    torch.testing.assert_close(own, expected)
+    products = (
+        scores[pruned.pairs].prod(dim=1) * pruned.probabilities[range(100), pruned.predicates]
+    )
+    torch.testing.assert_close(products, expected)
     assert len(asked) < len(pairs) / 2
 
 

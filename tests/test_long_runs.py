@@ -16,11 +16,11 @@ from gpsnet_d2 import GPSNetError, SceneGraphMapper, SceneGraphTrainer
 from gpsnet_d2.checkpoint_file import read_checkpoint
 from gpsnet_d2.datasets.shapes import VOCABULARY
 from gpsnet_d2.jobs import runs
+from gpsnet_d2.jobs.runs import train
 from gpsnet_d2.relations.gpsnet.arm import AdaptiveReasoning
 from gpsnet_d2.relations.pairs import UnionFeatures
 from gpsnet_d2.training.checkpointer import last_checkpoint
-from tests.helpers import HEAD, ROOT, run_script, shapes_config, train
-from tests.test_checkpoints import edited
+from tests.helpers import HEAD, ROOT, edited, run_script, shapes_config
 
 STEPS = 10_000
 
@@ -76,9 +76,8 @@ def test_twenty_kills_at_random_moments(shapes, tmp_path):
         optimizer, scaler = (state["_trainer"][part] for part in ("optimizer", "grad_scaler"))
         # The scaler halves its scale for each step that it skips.
         skipped = 16 - math.log2(scaler["scale"])
-        assert (
-            max((own["step"] for own in optimizer["state"].values()), default=0) == done - skipped
-        )
+        steps_taken = [moments["step"] for moments in optimizer["state"].values()]
+        assert max(steps_taken, default=0) == done - skipped
         assert state["hooks"]["LRScheduler"]["last_epoch"] == done
         rate = 0.002 * (1 + math.cos(math.pi * done / STEPS)) / 2
         assert optimizer["param_groups"][0]["lr"] == pytest.approx(rate, rel=1e-9)
@@ -118,14 +117,15 @@ def test_resuming_needs_no_tag_but_the_same_model(tmp_path):
 
 def test_resuming_with_reordered_classes_is_refused(tmp_path):
     train(shapes_config(tmp_path))
-    edited(path := tmp_path / "model_final.pth", path, objects=VOCABULARY.objects[::-1])
+    path = tmp_path / "model_final.pth"
+    edited(path, path, objects=VOCABULARY.objects[::-1])
     with pytest.raises(GPSNetError, match="other classes"):
         train(shapes_config(tmp_path, {"SOLVER.MAX_ITER": 4, "MODEL.FINE_TUNE": True}), resume=True)
 
 
 def test_the_best_checkpoint_is_kept_across_a_resume(tmp_path, monkeypatch):
-    figures = iter([1.0, 5.0, math.nan, 2.0, 3.0, 7.0])
-    monkeypatch.setattr(SceneGraphTrainer, "test", lambda *_: {"sgdet/vg": {"R@50": next(figures)}})
+    results = iter([1.0, 5.0, math.nan, 2.0, 3.0, 7.0])
+    monkeypatch.setattr(SceneGraphTrainer, "test", lambda *_: {"sgdet/vg": {"R@50": next(results)}})
     settings = {"TEST.BEST_MEASURE": "sgdet/vg/R@50", "TEST.EVAL_PERIOD": 1}
     settings["DATASETS.TEST"] = ("small_test",)
     for steps, best, iteration in ((3, 5, 1), (5, 5, 1), (6, 7, 5)):

@@ -11,7 +11,7 @@ from gpsnet_d2.datasets.sources import load_dataset
 from gpsnet_d2.graph.masks import encode_mask, mask_errors, to_rle
 from gpsnet_d2.graph.scene_graph import SceneGraphDataset, vocabulary_of
 from gpsnet_d2.metrics.scorer import Scorer
-from tests import test_formats as layouts
+from tests import graph_layouts as layouts
 from tests.helpers import gpsnet, random_graph, score
 
 

@@ -12,7 +12,14 @@ from gpsnet_d2.d2.catalog import load_registered
 from gpsnet_d2.graph.masks import to_rle
 from gpsnet_d2.jobs.runs import evaluate
 from gpsnet_d2.metrics.coco_ap import coco_ap
-from tests.helpers import ROOT, SMALL_RUN, override, ready_model, shapes_config, training_step
+from tests.helpers import (
+    RELEASED,
+    SMALL_RUN,
+    override,
+    ready_model,
+    shapes_config,
+    training_step,
+)
 
 
 def uncompressed(rle):
@@ -33,7 +40,7 @@ def test_polygons_and_both_kinds_of_rle_train_together():
 
 
 def test_predicted_masks_reach_the_graph_file_and_get_mask_ap(tmp_path):
-    cfg = config_from_checkpoint(ROOT / "tests/released/1/mask/model.pth")
+    cfg = config_from_checkpoint(RELEASED / "mask/model.pth")
     settings = {"DATASETS.TEST": ("small_test",), "TEST.PROTOCOLS": ("sgdet",)}
     override(cfg, SMALL_RUN | settings | {"OUTPUT_DIR": str(tmp_path)})
     configure_for_data(cfg, training=False)

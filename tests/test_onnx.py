@@ -14,9 +14,9 @@ from gpsnet_d2 import GPSNetError, SceneGraphPredictor, configure_for_data, mode
 from gpsnet_d2.cli.main import main
 from gpsnet_d2.datasets.shapes import VOCABULARY
 from gpsnet_d2.deployment import export
-from tests.helpers import IMAGE, ROOT, SMALL_RUN, gpsnet, override, train
+from gpsnet_d2.jobs.runs import train
+from tests.helpers import IMAGE, RELEASED, ROOT, SMALL_RUN, gpsnet, override
 
-RELEASED = ROOT / "tests/released/1"
 OUTPUTS = ["boxes", "labels", "scores", "pairs", "predicates", "relation_scores"]
 SETTINGS = ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0.3", "TEST.TAIL_TAU", "0.3"]
 
@@ -112,7 +112,8 @@ def test_a_file_that_disagrees_with_torch_is_not_kept(capsys, tmp_path, monkeypa
         return model
 
     monkeypatch.setattr(export, "quantise", spoil)
-    (path := tmp_path / "a.onnx").write_text("earlier")
+    path = tmp_path / "a.onnx"
+    path.write_text("earlier")
     arguments = ("export-onnx", path, "--weights", RELEASED / "model.pth", "--int8")
     assert "a.onnx exists" in gpsnet(capsys, *arguments)[2]
     assert "agrees with torch on only" in gpsnet(capsys, *arguments, "--overwrite")[2]

@@ -26,14 +26,21 @@ from gpsnet_d2.graph.highlights import confident_objects, highlights
 from gpsnet_d2.graph.scene_graph import SceneGraphDataset
 from gpsnet_d2.graph.vocabulary import Vocabulary
 from gpsnet_d2.jobs import runs
+from gpsnet_d2.jobs.runs import train
 from gpsnet_d2.open_vocabulary.duplicates import repeats_a_better_box
 from gpsnet_d2.open_vocabulary.owl_vit import OwlVit
 from gpsnet_d2.open_vocabulary.predicates import reporting_matrix
 from gpsnet_d2.open_vocabulary.salience import Salience
 from gpsnet_d2.open_vocabulary.setup import in_names_of
 from gpsnet_d2.open_vocabulary.tiles import MAX_TILES, cut_into_tiles
-from gpsnet_d2.open_vocabulary.vocabularies import Learnt, shipped_graph, shipped_vocabulary
-from tests.helpers import IMAGE, ROOT, SMALL_RUN, override, random_boxes, train
+from gpsnet_d2.open_vocabulary.token_cache import TokenCache
+from gpsnet_d2.open_vocabulary.vocabularies import (
+    Learnt,
+    choose_names,
+    shipped_graph,
+    shipped_vocabulary,
+)
+from tests.helpers import IMAGE, RELEASED, SMALL_RUN, as_words, override, random_boxes
 
 BOXES = [[20, 20, 510, 600], [130, 20, 400, 170], [175, 170, 355, 225]]
 EVERY_SCORE = ["TEST.TRIPLETS_PER_IMAGE", 0, "TEST.PREDICATES_PER_PAIR", 0]
@@ -112,7 +119,7 @@ def weights(owl_vit, tmp_path_factory):
 @pytest.fixture(scope="module")
 def predictor_of(owl_vit, weights):
     def build(*overrides, path=weights, **options):
-        local = [item for pair in owl_vit.items() for item in pair]
+        local = as_words(owl_vit)
         return SceneGraphPredictor(path, [*local, *overrides], **options)
 
     return build
@@ -229,6 +236,33 @@ def test_each_vocabulary_answers_as_its_own_data_did(predictor_of):
         assert "_text_tower" not in vars(predictor.model.detector.encoder)
 
 
+def test_every_interface_takes_an_object_name_once(weights, predictor_of):
+    objects = ["Yak", " yak ", "", "dog"]
+    cfg = config_from_checkpoint(weights)
+    choose_names(cfg, objects=objects)  # as the ONNX export does
+    assert cfg.MODEL.OBJECT_NAMES == ["Yak", "dog"]
+    assert predictor_of(objects=objects).vocabulary.objects == ("Yak", "dog")
+
+
+def test_cached_tokens_are_the_encoders_also_after_damage(owl_vit, tmp_path, monkeypatch):
+    settings = {"MODEL.PRECISION": "fp32", "MODEL.FEATURE_CACHE.DIR": str(tmp_path)}
+    cfg = override(model_zoo.get_config("starter"), owl_vit | settings)
+    encoder, image = OwlVit(cfg).eval(), 255 * torch.rand(3, 64, 64)
+    expected = vars(encoder(image))
+
+    def check():
+        found = vars(TokenCache(cfg)(encoder, image))
+        torch.testing.assert_close(found, expected, atol=1e-2, rtol=1e-3)
+
+    check()
+    (entry,) = tmp_path.glob("*.pt")
+    for damaged in (b"", b"not an entry", entry.read_bytes()[:500]):
+        entry.write_bytes(damaged)
+        check()
+    monkeypatch.delattr(OwlVit, "forward")
+    check()
+
+
 def test_a_vocabulary_file_may_name_any_object_but_only_known_predicates(predictor_of, tmp_path):
     path = tmp_path / "vocabulary.json"
     path.write_text(json.dumps({"objects": ["Person", "yak"], "predicates": ["On", "wear"]}))
@@ -312,8 +346,10 @@ def test_fine_tuning_adds_names_and_keeps_the_rest(owl_vit, weights, predictor_o
         ["crate"], []
     )
     for name, predicate in zip(sets, ("comb", "in"), strict=True):
-        truth = load_registered(name).graphs[0]
-        scores = scores_by_triplet(after(truth.path, truth.boxes, truth.labels))
+        ground_truth = load_registered(name).graphs[0]
+        scores = scores_by_triplet(
+            after(ground_truth.path, ground_truth.boxes, ground_truth.labels)
+        )
         likeliest = max((key for key in scores if key[2] == predicate), key=scores.get)
         assert max((key for key in scores if key[:2] == likeliest[:2]), key=scores.get) == likeliest
     old, new = (x(IMAGE, BOXES[:2], ["person", "horse"]) for x in (before, after))
@@ -351,7 +387,7 @@ def test_a_test_set_is_answered_by_the_fine_tuning_even_if_another_vocabulary_co
 
 
 def test_an_r_cnn_checkpoint_is_sent_to_its_own_config(tmp_path):
-    released = {"MODEL.WEIGHTS": str(ROOT / "tests/released/1/neck/model.pth")}
+    released = {"MODEL.WEIGHTS": str(RELEASED / "neck/model.pth")}
     with pytest.raises(GPSNetError, match=r"config\.yaml of its own run"):
         configured("fine_tune", tmp_path, released)
 

@@ -17,7 +17,7 @@ from gpsnet_d2.inference.threads import map_in_threads
 from gpsnet_d2.locks import output_lock
 from gpsnet_d2.tasks import Task
 from tests.fakes import FakeBackend, write_video
-from tests.helpers import ROOT, gpsnet, write_lines
+from tests.helpers import ROOT, files_in, gpsnet, write_lines
 
 OBJECTS = [{"label": "cat", "box": [2, 2, 20, 20]}, {"label": "mat", "box": [5, 10, 39.5, 28]}]
 
@@ -41,25 +41,24 @@ def predict(capsys):
     return run
 
 
+def visible_files(folder):
+    return files_in(folder, "[!.]*")
+
+
 def save(path, brightness):
     Path(path).parent.mkdir(exist_ok=True)
     Image.new("L", (40, 30), brightness).save(path)
 
 
-def files_in(folder):
-    paths = [path for path in Path(folder).rglob("[!.]*") if path.is_file()]
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-
-
 def test_originals_in_the_output_folder_are_kept_and_read(predict):
-    originals = files_in("pictures")
+    originals = visible_files("pictures")
     for flags in ([], ["--overwrite"], ["--resume"]):
         status, errors = predict("pictures", *flags, output=".")
         assert (status, "holds 3 of 3" in errors) == (0, True)
     assert "holds 3 of 3" in predict(*Path("pictures").iterdir(), "--overwrite", output=".")[1]
     assert "holds 3 of 3" in predict(".", output="other")[1]
     assert predict("pictures", "--overwrite", "--no-pictures", output=".")[0] == 0
-    assert files_in("pictures") == originals
+    assert visible_files("pictures") == originals
     assert not Path("report.html").exists()
 
 
@@ -68,18 +67,18 @@ def test_originals_in_the_output_folder_are_kept_and_read(predict):
 def test_a_users_own_file_is_never_replaced(predict, name, flag):
     Path("out").mkdir()
     Path("out", name).write_text('{"file_name": "a.jpg", "objects": []}')
-    before = files_in("out")
+    before = visible_files("out")
     assert f"{name} is not our output" in predict("pictures", flag)[1]
-    assert files_in("out") == before
+    assert visible_files("out") == before
 
 
 @pytest.mark.parametrize("name", ["graphs.jsonl", "report.html"])
 def test_a_result_that_the_user_has_corrected_is_never_replaced(predict, name):
     predict("pictures")
     Path("out", name).write_bytes(Path("out", name).read_bytes().replace(b'"cat"', b'"dog"'))
-    before = files_in("out")
+    before = visible_files("out")
     assert "has been changed" in predict("pictures", "--overwrite")[1]
-    assert files_in("out") == before
+    assert visible_files("out") == before
 
 
 def test_a_picture_that_the_user_has_changed_is_kept(predict):
@@ -88,7 +87,7 @@ def test_a_picture_that_the_user_has_changed_is_kept(predict):
     changed.write_bytes(b"retouched")
     status, errors = predict("pictures/b.bmp", "--overwrite")
     assert (status, f"{changed} has been changed" in errors) == (0, True)
-    assert files_in("out/pictures") == {changed.name: b"retouched"}
+    assert visible_files("out/pictures") == {changed.name: b"retouched"}
 
 
 @pytest.mark.parametrize(
@@ -98,9 +97,9 @@ def test_bad_inputs_leave_the_earlier_results(predict, inputs):
     for name in ("broken.jpg", "broken.mp4"):
         Path(name).write_text("text")
     predict("pictures")
-    before = files_in("out")
+    before = visible_files("out")
     assert predict(*inputs, "--overwrite")[0] == 1
-    assert files_in("out") == before
+    assert visible_files("out") == before
 
 
 def test_a_run_without_any_result_does_not_block_the_next(predict):
@@ -111,15 +110,15 @@ def test_a_run_without_any_result_does_not_block_the_next(predict):
 @pytest.mark.parametrize("flag", ["--overwrite", "--resume"])
 def test_results_without_a_record_as_version_0_2_wrote_them(predict, flag):
     predict("pictures", output=".")
-    before = files_in(".")
+    before = visible_files(".")
     for hidden in Path().glob(".*"):
         hidden.unlink()
     assert "holds 3 of 3" in predict("pictures", flag, output=".")[1]
-    assert files_in(".") == before
+    assert visible_files(".") == before
     for hidden in Path().glob(".*"):
         hidden.unlink()
     predict("pictures", "--overwrite", "--no-pictures", output=".")
-    assert sorted(files_in("pictures")) == ["IMG_20240612.jpg", "b.bmp", "c.png"]
+    assert sorted(visible_files("pictures")) == ["IMG_20240612.jpg", "b.bmp", "c.png"]
 
 
 def test_resuming_redoes_only_the_images_that_changed(predict, backend):
@@ -133,7 +132,7 @@ def test_resuming_redoes_only_the_images_that_changed(predict, backend):
     assert predict("pictures", "--resume")[0] == 0
     assert [Path(item.name).name for item in backend.inputs] == ["a_new.png", "b.bmp"]
     predict("pictures", output="fresh")
-    assert files_in("out") == files_in("fresh")
+    assert visible_files("out") == visible_files("fresh")
     for option in (["--objects", "cat"], ["--vocabulary", "vrd"], ["--every", 2]):
         assert "other weights, boxes or settings" in predict("pictures", "--resume", *option)[1]
 

@@ -17,7 +17,7 @@ from gpsnet_d2.visualization import report
 from gpsnet_d2.visualization.picture import draw_graph
 from gpsnet_d2.visualization.placement import place
 from gpsnet_d2.visualization.styles import COLOURS
-from tests.helpers import content, gpsnet, random_graph
+from tests.helpers import content, files_in, gpsnet, random_graph
 
 AWKWARD = ["=cmd|' /C calc'!A0", '<b>"x"\\N &amp; {y}</b>', "фото, é\n2"]
 
@@ -124,7 +124,8 @@ def test_graphviz_shows_names_as_they_are(awkward):
 
 
 def test_the_export_command(awkward, capsys, tmp_path):
-    write_graphs(graphs := tmp_path / "graphs.jsonl", [awkward, awkward])
+    graphs = tmp_path / "graphs.jsonl"
+    write_graphs(graphs, [awkward, awkward])
     assert gpsnet(capsys, "export", graphs, tmp_path / "a.CSV")[0] == 0
     rows = list(csv.DictReader(io.StringIO((tmp_path / "a.CSV").read_text("utf-8-sig"))))
     assert len(rows) == 6
@@ -148,10 +149,6 @@ def write_images(folder, count):
     return folder / "graphs.jsonl"
 
 
-def files_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def test_a_report_replaces_and_removes_only_its_own_images(capsys, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "EMBEDDED_IMAGES", 1)
     images = tmp_path / "trip_images"
@@ -171,7 +168,7 @@ def test_a_report_replaces_and_removes_only_its_own_images(capsys, tmp_path, mon
     assert "000004.jpg is not our output" in export(4)[2]
     assert (tmp_path / "trip.html").read_bytes() == page
     assert export(1)[0] == 0
-    assert files_in(images) == {images / "000004.jpg": b"mine"}
+    assert files_in(images) == {"000004.jpg": b"mine"}
 
 
 @pytest.mark.parametrize("suffix", ["csv", "dot", "html", "json", "jsonl"])

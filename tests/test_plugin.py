@@ -27,7 +27,8 @@ from gpsnet_d2 import (
     config_from_checkpoint,
     configure_for_data,
 )
-from tests.helpers import SMALL_RUN, last_metrics, override, run_script, train
+from gpsnet_d2.jobs.runs import train
+from tests.helpers import SMALL_RUN, last_metrics, override, run_script
 
 STOCK_CONFIGS = Path(detectron2.__file__).parent / "model_zoo/configs"
 MASK_RCNN = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x"

@@ -15,9 +15,7 @@ from gpsnet_d2 import read_graphs
 from gpsnet_d2.graph.scene_graph import TopK
 from gpsnet_d2.media.sources import pixels_of
 from tests.fakes import write_video
-from tests.helpers import ROOT, content, gpsnet, run_script, score, write_lines
-
-RELEASED = ROOT / "tests/released/1"
+from tests.helpers import RELEASED, ROOT, content, files_in, gpsnet, run_script, score, write_lines
 
 
 @pytest.fixture
@@ -171,9 +169,6 @@ def test_processes_and_machines_give_what_one_process_gives(shapes, video, tmp_p
     def arguments(output):
         inputs = (*sorted(shapes.glob("images/test_*")), video)
         return "predict", *inputs, "--weights", RELEASED / "neck/model.pth", "--output", output
-
-    def files_in(folder):
-        return {path.name: path.read_bytes() for path in folder.rglob("*.*")}
 
     (tmp_path / "broken.jpg").write_text("not an image")
     for count in ("1", "2"):

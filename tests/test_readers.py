@@ -1,7 +1,6 @@
 """Where a format has a rule of its own, its reader follows the format's source."""
 
 import json
-import random
 from dataclasses import replace
 
 import h5py
@@ -13,9 +12,9 @@ from gpsnet_d2 import GPSNetError, write_graphs
 from gpsnet_d2.datasets.formats.sgb_predictions import resized
 from gpsnet_d2.datasets.registry import FORMATS
 from gpsnet_d2.datasets.sources import find_splits, load_dataset, read_any_graphs
-from tests import test_formats as layouts
+from tests import graph_layouts as layouts
+from tests.graph_layouts import BOXES, EXPECTED, FREE_TEXT_WRITERS, save, write_sgb_predictions
 from tests.helpers import content, gpsnet, score, write_lines
-from tests.test_formats import BOXES, EXPECTED, save
 
 
 def edit(path, change):
@@ -177,56 +176,6 @@ def test_psg_splits_and_masks(capsys, tmp_path):
     assert "boxes but no masks" in output
 
 
-def xywh(row):
-    x1, y1, x2, y2 = BOXES[row]
-    return {"x": x1, "y": y1, "w": x2 - x1, "h": y2 - y1}
-
-
-def write_gqa(folder):
-    objects = {
-        "50": xywh(0) | {"name": "马", "relations": [{"name": "rides", "object": "51"}]},
-        "51": xywh(1) | {"name": "café", "relations": [{"name": "on", "object": "50"}]},
-    }
-    objects["50"]["attributes"] = ["brown"]
-    image = {"width": 512, "height": 256, "weather": "sunny", "objects": objects}
-    save(folder / "sceneGraphs/val_sceneGraphs.json", {"7": image})
-    save(folder / "images/7.jpg", None)
-
-
-def genome_objects():
-    horse = xywh(0) | {"object_id": 50, "name": "马"}
-    return horse, xywh(1) | {"object_id": 51, "names": [" Café", "bar"], "merged_object_ids": [9]}
-
-
-def write_genome_relationships(folder):
-    horse, cafe = genome_objects()
-    relationships = [
-        {"predicate": "RIDES", "subject": horse, "object": cafe},
-        {"predicate": "on", "subject": cafe | {"object_id": 9}, "object": horse},
-        {"predicate": "", "subject": cafe, "object": horse},
-    ]
-    save(folder / "relationships.json", [{"image_id": 7, "relationships": relationships}])
-    attributes = [horse | {"attributes": ["Brown ", "brown"]}]
-    save(folder / "attributes.json", [{"image_id": 7, "attributes": attributes}])
-    save(folder / "image_data.json", [{"image_id": 7, "width": 90, "height": 60}])
-    save(folder / "VG_100K_2/7.jpg", None)
-
-
-def write_genome_scene_graphs(folder):
-    horse, cafe = genome_objects()
-    relationships = [
-        {"predicate": predicate, "subject_id": subject, "object_id": object_}
-        for subject, predicate, object_ in ((50, "rides", 51), (51, "ON", 50), (50, "near", 404))
-    ]
-    objects = [horse | {"attributes": ["brown"]}, cafe]
-    record = {"image_id": 7, "objects": objects, "relationships": relationships}
-    save(folder / "scene_graphs.json", [record])
-    save(folder / "images/7.jpg", None)
-
-
-FREE_TEXT_WRITERS = [write_gqa, write_genome_relationships, write_genome_scene_graphs]
-
-
 @pytest.mark.parametrize("write", FREE_TEXT_WRITERS)
 def test_gqa_and_visual_genome_convert_with_their_attributes(capsys, tmp_path, write):
     write(tmp_path / "source")
@@ -235,23 +184,6 @@ def test_gqa_and_visual_genome_convert_with_their_attributes(capsys, tmp_path, w
     (graph,) = load_dataset(tmp_path / "out").graphs
     assert content(graph) == EXPECTED
     assert graph.object_extras == [{"attributes": ["brown"]}, {}]
-
-
-def write_sgb_predictions(folder, scale=1000 / 512, **info):
-    prediction = {
-        "bbox": (np.array(BOXES) * scale).tolist(),
-        "bbox_labels": [2, 1],
-        "bbox_scores": [0.9, 0.5],
-        "rel_pairs": [[0, 1], [1, 0]],
-        "rel_labels": [2, 1],
-        "rel_scores": [0.8, 0.6],
-    }
-    save(folder / "custom_prediction.json", {"0": prediction})
-    info["idx_to_files"] = ["/another/machine/7.jpg"]
-    info["ind_to_classes"] = ["__background__", *layouts.OBJECTS]
-    info["ind_to_predicates"] = ["__background__", *layouts.PREDICATES]
-    save(folder / "custom_data_info.json", info)
-    save(folder / "7.jpg", None)
 
 
 def test_sgb_predictions_come_back_in_the_images_own_pixels(tmp_path):
@@ -285,25 +217,6 @@ def test_sgb_predictions_are_scored_without_their_images(capsys, tmp_path):
     results = score(capsys, tmp_path / "true", tmp_path / "predicted")
     assert results["R@20"] == 100
     assert "ngR@20" not in results
-
-
-@pytest.mark.parametrize("write", [*FREE_TEXT_WRITERS, write_sgb_predictions])
-def test_damaged_files_load_or_get_our_error(tmp_path, write):
-    write(tmp_path)
-    rng, num_refused = random.Random(0), 0
-    for _ in range(150):
-        path = rng.choice(layouts.text_files(tmp_path))
-        clean = path.read_bytes()
-        start = rng.randrange(len(clean))
-        junk = rng.choice([b"", b"-", b"9" * 25, b"NaN", b"null", b"[]", b"\xff", b",", b"1e999"])
-        path.write_bytes(clean[:start] + junk + clean[start + rng.randrange(4) :])
-        try:
-            load_dataset(tmp_path)
-        except GPSNetError as error:
-            assert str(tmp_path) in str(error)
-            num_refused += 1
-        path.write_bytes(clean)
-    assert num_refused > 50
 
 
 def test_an_empty_name_is_an_error_since_no_graph_file_could_hold_it(tmp_path):

@@ -6,9 +6,8 @@ from detectron2.data.detection_utils import read_image
 from detectron2.engine import DefaultPredictor
 
 from gpsnet_d2 import SceneGraphPredictor, config_from_checkpoint, read_graphs
-from tests.helpers import ROOT
+from tests.helpers import RELEASED
 
-RELEASED = ROOT / "tests/released/1"
 # Of the four given boxes, by their place. The model labels the others.
 GIVEN_LABELS = {"sgcls": [], "predcls": [0, 1, 2, 3], "mixed": [1]}
 

@@ -21,7 +21,7 @@ from gpsnet_d2.jobs.job import Job
 from gpsnet_d2.jobs.unused_settings import check_unused, unused_in_any_job
 from gpsnet_d2.locks import output_lock
 from gpsnet_d2.user_modules import import_user_modules
-from tests.helpers import ROOT, SMALL_RUN
+from tests.helpers import ROOT, SMALL_RUN, as_words
 
 SHAPES = ROOT / "configs/shapes.yaml"
 TESTED = {"DATASETS.TEST": ("small_test",)}
@@ -35,7 +35,7 @@ def no_environment_report(monkeypatch):
 def run(folder, *options, settings=None, config=SHAPES):
     settings = SMALL_RUN | {"OUTPUT_DIR": str(folder)} | (settings or {})
     words = ["--config-file", config, *options]
-    words += [word for pair in settings.items() for word in pair]
+    words += as_words(settings)
     return runs.run(default_argument_parser().parse_args([str(word) for word in words]))
 
 

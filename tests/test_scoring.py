@@ -12,11 +12,11 @@ from gpsnet_d2.graph.scene_graph import SceneGraphDataset, TopK
 from gpsnet_d2.graph.vocabulary import Vocabulary
 from gpsnet_d2.metrics import scorer as scorer_module
 from gpsnet_d2.metrics.scorer import Scorer
-from tests.helpers import REFERENCE, ROOT, gpsnet, random_graph, score, write_lines
+from tests.helpers import REFERENCE, ROOT, gpsnet, random_graph, read_lines, score, write_lines
 from tests.oracles import scoring as plain
 
 METRICS = REFERENCE / "metrics"
-TRUTH, PREDICTIONS, TRAIN = (
+GROUND_TRUTH, PREDICTIONS, TRAIN = (
     METRICS / f"{name}.jsonl" for name in ("truth", "predictions", "train")
 )
 EXPECTED = json.loads((METRICS / "expected.json").read_text())
@@ -43,13 +43,9 @@ def random_case(seed, given_boxes=False):
     return ground_truth, predictions
 
 
-def lines_of(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
-
-
 @pytest.mark.parametrize("protocol", EXPECTED)
 def test_the_command_gives_the_reference_results(capsys, protocol):
-    found = score(capsys, TRUTH, PREDICTIONS, "--protocol", protocol, "--train", TRAIN)
+    found = score(capsys, GROUND_TRUTH, PREDICTIONS, "--protocol", protocol, "--train", TRAIN)
     assert {key: found[key] for key in EXPECTED[protocol]} == pytest.approx(
         EXPECTED[protocol], abs=1e-4
     )
@@ -115,11 +111,11 @@ def test_head_body_and_tail_follow_the_training_counts():
 
 
 def test_a_missing_prediction_scores_zero(capsys, tmp_path):
-    lines = lines_of(PREDICTIONS)
+    lines = read_lines(PREDICTIONS)
     without = write_lines(tmp_path / "a.jsonl", *lines[1:])
     emptied = write_lines(tmp_path / "b.jsonl", lines[0] | {"relations": []}, *lines[1:])
-    assert score(capsys, TRUTH, without) == score(capsys, TRUTH, emptied)
-    assert "1 images have no prediction" in gpsnet(capsys, "score", TRUTH, without)[2]
+    assert score(capsys, GROUND_TRUTH, without) == score(capsys, GROUND_TRUTH, emptied)
+    assert "1 images have no prediction" in gpsnet(capsys, "score", GROUND_TRUTH, without)[2]
 
 
 @pytest.mark.parametrize(
@@ -132,28 +128,28 @@ def test_a_missing_prediction_scores_zero(capsys, tmp_path):
     ],
 )
 def test_bad_predictions_are_errors(capsys, tmp_path, change, message):
-    first, second = lines_of(PREDICTIONS)[:2]
+    first, second = read_lines(PREDICTIONS)[:2]
     path = write_lines(tmp_path / "p.jsonl", first, second | change)
-    status, output, errors = gpsnet(capsys, "score", TRUTH, path)
+    status, output, errors = gpsnet(capsys, "score", GROUND_TRUTH, path)
     assert (status, output) == (1, "")
     assert message in errors
 
 
 def test_lines_pair_by_id_then_name_then_path(capsys, tmp_path):
     (tmp_path / "out").mkdir()
-    ground_truth = [line | {"image_id": n} for n, line in enumerate(lines_of(TRUTH))]
-    predictions = lines_of(PREDICTIONS)
+    ground_truth = [line | {"image_id": n} for n, line in enumerate(read_lines(GROUND_TRUTH))]
+    predictions = read_lines(PREDICTIONS)
     predictions[0] |= {"image_id": "0", "file_name": "renamed.jpg"}
     predictions[2] |= {"file_name": "../2.jpg"}
     paths = (
         write_lines(tmp_path / "t.jsonl", *ground_truth),
         write_lines(tmp_path / "out/p.jsonl", *predictions),
     )
-    assert score(capsys, *paths) == score(capsys, TRUTH, PREDICTIONS)
+    assert score(capsys, *paths) == score(capsys, GROUND_TRUTH, PREDICTIONS)
 
 
 def test_other_spellings_and_sizes_score_the_same(capsys, tmp_path):
-    lines = lines_of(PREDICTIONS)
+    lines = read_lines(PREDICTIONS)
     for line in lines:
         line |= {"width": 1280, "height": 1280}
         for item in line["objects"]:
@@ -161,7 +157,7 @@ def test_other_spellings_and_sizes_score_the_same(capsys, tmp_path):
         for relation in line["relations"]:
             relation["predicate"] = relation["predicate"].upper().replace(" ", "_")
     changed = write_lines(tmp_path / "p.jsonl", *lines)
-    assert score(capsys, TRUTH, changed) == score(capsys, TRUTH, PREDICTIONS)
+    assert score(capsys, GROUND_TRUTH, changed) == score(capsys, GROUND_TRUTH, PREDICTIONS)
 
 
 @pytest.mark.parametrize(
@@ -203,13 +199,15 @@ def test_a_fixed_zero_shot_list_in_either_form(capsys, tmp_path):
 
 
 def test_a_vocabulary_sets_the_predicates_of_the_mean(capsys, tmp_path):
-    plainly = score(capsys, TRUTH, PREDICTIONS)
+    plainly = score(capsys, GROUND_TRUTH, PREDICTIONS)
     predicates = [key.removeprefix("R@50-") for key in plainly if key.startswith("R@50-")]
-    objects = sorted({item["label"] for line in lines_of(TRUTH) for item in line["objects"]})
+    objects = sorted(
+        {item["label"] for line in read_lines(GROUND_TRUTH) for item in line["objects"]}
+    )
     listing = write_lines(
         tmp_path / "v.json", {"objects": objects, "predicates": [*predicates, "x"]}
     )
-    found = score(capsys, TRUTH, PREDICTIONS, "--vocabulary", listing)
+    found = score(capsys, GROUND_TRUTH, PREDICTIONS, "--vocabulary", listing)
     assert found["mR@50"] == pytest.approx(
         plainly["mR@50"] * len(predicates) / (len(predicates) + 1)
     )
@@ -218,7 +216,8 @@ def test_a_vocabulary_sets_the_predicates_of_the_mean(capsys, tmp_path):
 def test_scoring_and_checking_do_not_import_torch():
     program = (
         "import sys; from gpsnet_d2.cli.main import main; "
-        f"main(['score', {str(TRUTH)!r}, {str(PREDICTIONS)!r}]); main(['check', {str(TRUTH)!r}]); "
+        f"main(['score', {str(GROUND_TRUTH)!r}, {str(PREDICTIONS)!r}]); "
+        f"main(['check', {str(GROUND_TRUTH)!r}]); "
         "sys.exit('torch' in sys.modules)"
     )
     process = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True)
@@ -228,8 +227,8 @@ def test_scoring_and_checking_do_not_import_torch():
 
 @pytest.mark.parametrize("name", ["1.jpg", "./1.jpg", "/another/machine/1.jpg", "C:\\set\\1.jpg"])
 def test_an_id_and_a_file_name_that_disagree_are_an_error(capsys, tmp_path, name):
-    true_lines = [line | {"image_id": n} for n, line in enumerate(lines_of(TRUTH))]
-    prediction = lines_of(PREDICTIONS)[1] | {"image_id": 0, "file_name": name}
+    true_lines = [line | {"image_id": n} for n, line in enumerate(read_lines(GROUND_TRUTH))]
+    prediction = read_lines(PREDICTIONS)[1] | {"image_id": 0, "file_name": name}
     paths = (
         write_lines(tmp_path / "t.jsonl", *true_lines),
         write_lines(tmp_path / "p.jsonl", prediction),

@@ -10,8 +10,9 @@ from detectron2.modeling import build_model
 
 from gpsnet_d2 import GPSNetError, config_from_checkpoint, configure_for_data, model_zoo
 from gpsnet_d2.cli import convert_detector
+from gpsnet_d2.jobs.runs import train
 from gpsnet_d2.training.checkpoint import load_model
-from tests.helpers import HEAD, IMAGE, REFERENCE, ROOT, SMALL_RUN, override, train, write_lines
+from tests.helpers import HEAD, IMAGE, REFERENCE, ROOT, SMALL_RUN, override, write_lines
 from tests.seeded import seeded_detector_weights, seeded_image
 
 RELEASED = np.load(REFERENCE / "shared_detector_released.npz")

@@ -38,7 +38,8 @@ def test_the_layout_prior_learns_direction_from_boxes_without_images(tmp_path):
 
 
 def test_the_detector_trains_with_and_without_objects():
-    model = ready_model(cfg := shapes_config(settings=DETECTOR))
+    cfg = shapes_config(settings=DETECTOR)
+    model = ready_model(cfg)
     usual = DatasetCatalog.get("small_train")[0]
     empty = training_step(model, cfg, [usual | {"annotations": [], "relations": []}])
     assert empty["loss_rpn_loc"] == 0 < empty["loss_rpn_cls"]

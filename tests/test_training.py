@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import torch
 from detectron2.data import DatasetCatalog
@@ -16,16 +14,16 @@ from gpsnet_d2 import (
 )
 from gpsnet_d2.checkpoint_file import read_checkpoint
 from gpsnet_d2.d2.loaders import build_train_loader
-from gpsnet_d2.jobs.runs import evaluate
+from gpsnet_d2.jobs.runs import evaluate, train
 from tests.helpers import (
     HEAD,
     SMALL_RUN,
     override,
+    read_lines,
     ready_model,
     relation_model,
     run_script,
     shapes_config,
-    train,
     training_step,
     write_lines,
 )
@@ -36,9 +34,9 @@ def test_training_beats_the_frequency_baseline_on_direction(trained, tmp_path):
     ours = evaluate(shapes_config(tmp_path, testing | {"MODEL.WEIGHTS": str(trained)}))
     baseline = train(shapes_config(tmp_path, testing | {f"{HEAD}.PREDICATE.NAME": "Frequency"}))
 
-    def directed(figures):
+    def directed(results):
         return (
-            sum(figures[f"R@20-{name}"] for name in ("left of", "right of", "above", "below")) / 4
+            sum(results[f"R@20-{name}"] for name in ("left of", "right of", "above", "below")) / 4
         )
 
     assert directed(baseline["predcls/vg"]) < 40
@@ -117,15 +115,17 @@ def test_a_researchers_own_modules():
             return super().forward(unions.dense()) + prior
 
     names = {f"{HEAD}.CONTEXT.NAME": "Doubling", f"{HEAD}.PREDICATE.NAME": "UnionOnly"}
-    model = ready_model(cfg := shapes_config(settings=names))
+    cfg = shapes_config(settings=names)
+    model = ready_model(cfg)
     training_step(model, cfg)
     assert model.roi_heads.relation_head.context[0].factor.grad is not None
     assert model.roi_heads.relation_head.predicate_head.weight.grad.any()
 
 
 def test_an_empty_prior_is_an_error():
+    cfg = shapes_config()
     with pytest.raises(GPSNetError, match="FrequencyPriorHook"):
-        training_step(build_model(cfg := shapes_config()), cfg)
+        training_step(build_model(cfg), cfg)
 
 
 @pytest.mark.parametrize("freeze", ["before_pooling", "detector"])
@@ -174,7 +174,7 @@ def test_sampling_by_predicate_shows_rare_ones_more_often():
 
 def test_own_files_train_through_overrides_alone(shapes, tmp_path):
     for split in ("train", "test"):
-        lines = [json.loads(line) for line in (shapes / f"{split}.jsonl").read_text().splitlines()]
+        lines = read_lines(shapes / f"{split}.jsonl")
         for line in lines:
             line["file_name"] = str(shapes / line["file_name"])
             for item in line["objects"]:

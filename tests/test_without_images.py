@@ -7,20 +7,19 @@ import torch
 from detectron2.data import DatasetCatalog
 from detectron2.engine import default_argument_parser
 
-from gpsnet_d2 import GPSNetError, SceneGraphPredictor, configure_for_data, model_zoo, write_graphs
+from gpsnet_d2 import GPSNetError, SceneGraphPredictor, write_graphs
 from gpsnet_d2.d2.catalog import load_registered
 from gpsnet_d2.d2.layout_mapper import LayoutMapper
 from gpsnet_d2.datasets.shapes import VOCABULARY, predicate_between
 from gpsnet_d2.graph.graph_file import write_vocabulary
 from gpsnet_d2.jobs import runs
+from gpsnet_d2.jobs.runs import train
 from tests.helpers import (
     HEAD,
     ROOT,
-    SMALL_RUN,
-    override,
     ready_model,
     shapes_config,
-    train,
+    small_config,
     training_step,
 )
 
@@ -29,13 +28,6 @@ def write_layouts(path, name, **changes):
     graphs = load_registered(name).graphs
     write_graphs(path, [replace(x, file_name=f"gone/{x.file_name}", **changes) for x in graphs])
     return str(path)
-
-
-def layout_config(folder="", settings=None):
-    cfg = model_zoo.get_config("layouts/gpsnet")
-    override(cfg, SMALL_RUN | {"OUTPUT_DIR": str(folder)} | (settings or {}))
-    configure_for_data(cfg)
-    return cfg
 
 
 def test_a_model_trains_and_predicts_without_any_image(tmp_path):
@@ -56,7 +48,7 @@ def test_a_model_trains_and_predicts_without_any_image(tmp_path):
 
 
 def test_flips_keep_relations_true_and_a_missing_size_is_the_boxes_extent():
-    mapper, flipped = LayoutMapper(layout_config()), 0
+    mapper, flipped = LayoutMapper(small_config("layouts/gpsnet")), 0
     for record in DatasetCatalog.get("small_train"):
         item = mapper(record | {"file_name": "gone.jpg", "width": None, "height": None})
         boxes, relations = item["instances"].gt_boxes.tensor, item["instances"].gt_relations
@@ -68,7 +60,8 @@ def test_flips_keep_relations_true_and_a_missing_size_is_the_boxes_extent():
 
 
 def test_an_rcnn_can_keep_its_appearance_from_the_relation_model():
-    model = ready_model(cfg := shapes_config(settings={f"{HEAD}.APPEARANCE": False}))
+    cfg = shapes_config(settings={f"{HEAD}.APPEARANCE": False})
+    model = ready_model(cfg)
     assert training_step(model, cfg)["loss_predicate"] > 0
     assert not any("appearance" in key or "visual" in key for key in model.state_dict())
 
@@ -78,7 +71,8 @@ def test_gqas_vocabulary_makes_a_small_checkpoint(tmp_path, prior):
     numbered = [f"name {number}" for number in range(1699)]
     write_vocabulary(tmp_path / "vocabulary.json", VOCABULARY.extended(numbered, numbered[:304]))
     data = (write_layouts(tmp_path / "train.jsonl", "small_train"),)
-    train(layout_config(tmp_path, {"DATASETS.TRAIN": data, f"{HEAD}.PREDICATE.PRIOR": prior}))
+    settings = {"DATASETS.TRAIN": data, f"{HEAD}.PREDICATE.PRIOR": prior}
+    train(small_config("layouts/gpsnet", tmp_path, settings))
     weights = torch.load(tmp_path / "model_final.pth")["model"]
     assert weights["relation_head.object_head.bias"].shape == (1704,)
     assert sum(weight.nbytes for weight in weights.values()) < 4e6

@@ -58,7 +58,8 @@ def residual(graph, w, x, given):
     def evidence(name, i, values, signs, vote=0.0):
         if f"{name}.gains" not in w:
             return 0
-        weights, odds = [exp(own) for own in w[f"{name}.log_weight"][i]], list(map(exp, values))
+        weights = [exp(log_weight) for log_weight in w[f"{name}.log_weight"][i]]
+        odds = [exp(value) for value in values]
         vote /= sqrt(max(sum(sign != 0 for sign in signs), 1))
         return sum(
             sign * gains[i] * log(1 + _dot(weights, odds, signs, sign))
