@@ -35,6 +35,12 @@ SMALL_RUN = {
     "INPUT.MIN_SIZE_TRAIN": (128,),
     "INPUT.MIN_SIZE_TEST": 128,
 }
+# Detectron2's git main divides by the rate in the cosine schedule.
+RATE_ZERO = {
+    "SOLVER.BASE_LR": 0.0,
+    "SOLVER.LR_SCHEDULER_NAME": "WarmupMultiStepLR",
+    "SOLVER.STEPS": (),
+}
 
 
 def as_words(settings):

@@ -11,7 +11,7 @@ from gpsnet_d2.datasets.shapes import VOCABULARY
 from gpsnet_d2.graph.graph_file import write_vocabulary
 from gpsnet_d2.graph.vocabulary import Vocabulary
 from gpsnet_d2.jobs.runs import train
-from tests.helpers import RELEASED, SMALL_RUN, override
+from tests.helpers import RATE_ZERO, RELEASED, SMALL_RUN, override
 
 REORDERED = Vocabulary(VOCABULARY.objects[::-1], VOCABULARY.predicates[::-1])
 
@@ -22,7 +22,7 @@ def fine_tuned(weights, vocabulary, folder):
     write_graphs(folder / "train.jsonl", [replace(graph, file_name=graph.path)])
     write_vocabulary(folder / "vocabulary.json", vocabulary)
     settings = {"DATASETS.TRAIN": (str(folder / "train.jsonl"),), "OUTPUT_DIR": str(folder)}
-    settings |= {"MODEL.FINE_TUNE": True, "SOLVER.BASE_LR": 0.0, "MODEL.TIMM.TRAIN_NORM": False}
+    settings |= RATE_ZERO | {"MODEL.FINE_TUNE": True, "MODEL.TIMM.TRAIN_NORM": False}
     cfg = override(config_from_checkpoint(weights), SMALL_RUN | settings)
     configure_for_data(cfg)
     train(cfg)

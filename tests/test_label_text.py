@@ -19,7 +19,7 @@ from gpsnet_d2 import (
 from gpsnet_d2.jobs.runs import train
 from gpsnet_d2.label_graph.siglip import SigLIP
 from tests import label_layouts
-from tests.helpers import IMAGE, gpsnet, override, random_label_graph
+from tests.helpers import IMAGE, RATE_ZERO, gpsnet, override, random_label_graph
 
 PATHS = [
     ("alive", "pet", "dog"),
@@ -139,19 +139,20 @@ def test_training_starts_where_classify_does_and_learns(tiny, tmp_path):
     table = label_layouts.write_table(tmp_path / "mine")
     image = table / "images/0.png"
 
-    def trained(rate, steps):
+    def trained(schedule, steps):
         settings = {"DATASETS.TRAIN": (str(table),), "DATASETS.TEST": (str(table),)}
-        settings |= {"SOLVER.BASE_LR": rate, "SOLVER.MAX_ITER": steps, tiny[0]: tiny[1]}
+        settings |= schedule | {"SOLVER.MAX_ITER": steps, tiny[0]: tiny[1]}
         settings |= {"OUTPUT_DIR": str(tmp_path / str(steps)), "SOLVER.WEIGHT_DECAY": 0.0}
         cfg = override(model_zoo.get_config("label_graph/from_text"), settings)
         configure_for_data(cfg)
         results = train(cfg)["labels"]
         return LabelPredictor(f"{cfg.OUTPUT_DIR}/model_final.pth", tiny), results
 
-    unchanged, before = trained(0.0, 1)
+    unchanged, before = trained(RATE_ZERO, 1)
     untrained = LabelPredictor(None, tiny, graph=unchanged.graph)
     assert unchanged(image)["colour"] == pytest.approx(untrained(image)["colour"])
-    assert trained(0.05, 100)[1]["accuracy_colour"] == 100 > before["accuracy_colour"]
+    _, after = trained({"SOLVER.BASE_LR": 0.05}, 100)
+    assert after["accuracy_colour"] == 100 > before["accuracy_colour"]
     with pytest.raises(GPSNetError, match="trained on another label graph"):
         LabelPredictor(tmp_path / "1/model_final.pth", tiny, graph=HIERARCHY)
 
