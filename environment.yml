@@ -25,6 +25,7 @@ dependencies:
   - pip
   # Development
   - pytest
+  - pytest-xdist
   - selenium
   - ruff
   - mypy
