@@ -79,7 +79,7 @@ class Row:
 
     config: str
     overrides: dict[str, Any] = field(default_factory=dict)
-    is_users: bool = False
+    is_user_model: bool = False
 
 
 def ablation(overrides: dict[str, Any]) -> Row:
@@ -164,7 +164,7 @@ def run(name: str, learning_rate: float, seed: int, data: LayoutData, output: Pa
 
 
 def tuned_row(name: str) -> str:
-    if ROWS[name].is_users:
+    if ROWS[name].is_user_model:
         return name
     return next(other for other, row in ROWS.items() if row.config == ROWS[name].config)
 
@@ -194,7 +194,9 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("output/layouts/table"))
     args = parser.parse_args()
     import_user_modules(args.imports)
-    user_rows = {f"{x} (yours)": Row("gpsnet", {"NAME": x}, is_users=True) for x in args.models}
+    user_rows = {
+        f"{x} (yours)": Row("gpsnet", {"NAME": x}, is_user_model=True) for x in args.models
+    }
     ROWS.update(user_rows)
     data = LayoutData(args.graphs)
     # Runs on other data go to another folder, so that they are never taken for these.
