@@ -14,7 +14,7 @@ from gpsnet_d2.label_graph.graph import LabelGraph
 from gpsnet_d2.layers.named_rows import NamedRows
 from gpsnet_d2.layers.precision import full_precision
 from gpsnet_d2.layers.running_mean import RunningMean
-from gpsnet_d2.relations.priors.counterfactual import CounterfactualPrior, labels_hidden_from_prior
+from gpsnet_d2.relations.priors.frequency import FrequencyPrior, labels_hidden_from_prior
 from gpsnet_d2.relations.records import (
     AppearanceShape,
     EncodedObjects,
@@ -62,9 +62,7 @@ class RelationModel(nn.Module, ABC):
         self.overlap_only = head.OVERLAP_ONLY
         self.pairs_per_image = head.PAIRS_PER_IMAGE
         self.background_ratio = head.BACKGROUND_RATIO
-        self.prior = CounterfactualPrior(
-            self.num_classes, self.num_predicates, head.PREDICATE.PRIOR
-        )
+        self.prior = FrequencyPrior(self.num_classes, self.num_predicates, head.PREDICATE.PRIOR)
         self.uses_tde = cfg.TEST.TDE
         self.mean_object = RunningMean()
 

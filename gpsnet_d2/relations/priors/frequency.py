@@ -1,5 +1,8 @@
 """How often each predicate joins two classes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -12,6 +15,18 @@ from gpsnet_d2.relations.priors.layout import LayoutPrior
 PRIOR_KINDS = ("softened", "log", "layout", "none")
 # A level of the back-off weighs as much as this many observed pairs.
 SMOOTHING = 5.0
+# Not an attribute, because several threads may share one model.
+_labels_are_hidden = ContextVar("labels_are_hidden", default=False)
+
+
+@contextmanager
+def labels_hidden_from_prior() -> Iterator[None]:
+    """Inside this context, a `log` or `layout` prior gives every pair the overall shares."""
+    token = _labels_are_hidden.set(True)
+    try:
+        yield
+    finally:
+        _labels_are_hidden.reset(token)
 
 
 class FrequencyPrior(nn.Module):
@@ -32,6 +47,7 @@ class FrequencyPrior(nn.Module):
     counts: Tensor | None
     table: nn.Module
     predicate_counts: Tensor
+    overall_shares: Tensor
     subject_shares: Tensor
     object_shares: Tensor
 
@@ -42,6 +58,7 @@ class FrequencyPrior(nn.Module):
         self.num_predicates = num_predicates
         self.register_buffer("counts", None)
         self.register_buffer("predicate_counts", torch.zeros(num_predicates), persistent=False)
+        self.register_buffer("overall_shares", torch.empty(0), persistent=False)
         self.register_buffer("subject_shares", torch.empty(0), persistent=False)
         self.register_buffer("object_shares", torch.empty(0), persistent=False)
         self.layout = LayoutPrior(num_classes, num_predicates) if kind == "layout" else None
@@ -80,6 +97,8 @@ class FrequencyPrior(nn.Module):
         """
         if self.kind == "none":
             return None
+        if _labels_are_hidden.get() and self.kind in ("log", "layout") and self.counts is not None:
+            return self.overall_shares.log().expand(subjects.size(0), -1)
         if self.layout is not None:
             return self.layout(torch.stack([subjects, objects], dim=1), boxes)
         counts = self.pair_counts(subjects, objects)
@@ -125,6 +144,7 @@ class FrequencyPrior(nn.Module):
         self.table = SparseCounts(self._row(subjects, objects), predicates, amounts.to(like), width)
         totals = like.new_zeros(width).index_add(0, predicates, amounts.to(like))
         self.predicate_counts = totals[:-1]
+        self.overall_shares = (totals + 1) / (totals + 1).sum()
         if self.kind != "log":
             return
         folds, fold_subjects, fold_objects, fold_predicates, fold_amounts = fold_entries.unbind(1)
