@@ -19,10 +19,10 @@ from gpsnet_d2.graph.graph_file import write_graphs
 from gpsnet_d2.graph.highlights import box_overlaps
 from gpsnet_d2.graph.scene_graph import SceneGraph
 from gpsnet_d2.open_vocabulary.predicates import coarse_predicates
-from gpsnet_d2.open_vocabulary.vocabularies import EVERYDAY, shipped_graph
+from gpsnet_d2.open_vocabulary.vocabularies import EVERYDAY, shipped_concepts
 
 TABLES = read_json(Path(__file__).with_name("starter_lemmas.json"), dict)
-CONCEPTS = shipped_graph(EVERYDAY, "objects").concepts()
+CONCEPTS = shipped_concepts(EVERYDAY, "objects")
 ANIMATE = {name for name, kinds in CONCEPTS.items() if kinds[0] in ("human", "animal")} | {"animal"}
 WORN = {name for name, kinds in CONCEPTS.items() if kinds[0] == "clothing"}
 WORN.update(TABLES["worn_accessories"])

@@ -12,7 +12,7 @@ from gpsnet_d2.open_vocabulary.duplicates import areas
 from gpsnet_d2.open_vocabulary.vocabularies import (
     EVERYDAY,
     known_concepts,
-    shipped_graph,
+    shipped_concepts,
     shipped_vocabulary,
 )
 
@@ -63,7 +63,7 @@ class Salience:
 @lru_cache(64)
 def name_priors(names: tuple[str, ...]) -> Tensor:
     """Return (C,) factors on the scores of names. Only the whole everyday list has rare ones."""
-    concepts = shipped_graph(EVERYDAY, "objects").concepts()
+    concepts = shipped_concepts(EVERYDAY, "objects")
     if not concepts.keys() <= set(names):
         return torch.ones(len(names))
     common = {*shipped_vocabulary("vrd").objects, *shipped_vocabulary("vg150").objects}

@@ -1,6 +1,6 @@
 """The vocabularies that a model has learnt, and choosing the names that it answers in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,7 @@ from detectron2.config import CfgNode
 from gpsnet_d2.d2.catalog import set_vocabulary
 from gpsnet_d2.errors import GPSNetError, nearest
 from gpsnet_d2.graph.graph_file import read_vocabulary
-from gpsnet_d2.graph.vocabulary import Vocabulary, distinct_spellings, fold
+from gpsnet_d2.graph.vocabulary import Vocabulary, distinct_spellings, fold, joint_vocabulary
 from gpsnet_d2.label_graph.graph import LabelGraph
 
 ARCHITECTURE = "OpenVocabularyModel"
@@ -65,6 +65,12 @@ def shipped_graph(name: str, kind: str) -> LabelGraph:
     return LabelGraph.load(f"{name}_{kind}")
 
 
+@cache  # a model asks whenever it changes its names, which training does at every step
+def shipped_concepts(name: str, kind: str) -> Mapping[str, tuple[str, ...]]:
+    """Return the ancestors of each name in a `shipped_graph`, finest first."""
+    return shipped_graph(name, kind).concepts()
+
+
 def shipped_vocabulary(name: str) -> Vocabulary:
     objects = shipped_graph(name, "objects").layers["class"]
     predicates = shipped_graph(name, "predicates").layers["predicate"]
@@ -73,7 +79,7 @@ def shipped_vocabulary(name: str) -> Vocabulary:
 
 def known_concepts(base: str, kind: str, names: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """Return each name's ancestors in the hierarchy of `base`, if it has any, finest first."""
-    concepts = shipped_graph(base, kind).concepts() if base in SHIPPED else {}
+    concepts = shipped_concepts(base, kind) if base in SHIPPED else {}
     return {name: concepts.get(fold(name), ()) for name in names}
 
 
@@ -106,13 +112,7 @@ def base_names(learnt: Sequence[Learnt]) -> list[str]:
 
 def with_fine_tunings(learnt: Sequence[Learnt], base: str) -> Vocabulary:
     """Return the names of the vocabulary `base`, followed by those that were added to it."""
-    names = Vocabulary((), ())
-    for part in learnt:
-        if part.name == base:
-            names = part.names
-        elif part.extends == base:
-            names = names.extended(part.names.objects, part.names.predicates)
-    return names
+    return joint_vocabulary(part.names for part in learnt if base in (part.name, part.extends))
 
 
 def closest_base(learnt: Sequence[Learnt], predicates: Sequence[str]) -> str:
