@@ -13,7 +13,7 @@ from gpsnet_d2.d2.relation_stage import RelationStage
 from gpsnet_d2.detectors.interface import ImageFeatures
 from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.layers.pyramid import Pyramid
-from gpsnet_d2.layers.tracing import size_table
+from gpsnet_d2.layers.tracing import extents, size_table
 from gpsnet_d2.open_vocabulary.model import OpenVocabularyModel
 from gpsnet_d2.relations.decoding import Query
 from gpsnet_d2.relations.records import Objects
@@ -55,7 +55,7 @@ class WholeModel(nn.Module, ABC):
         """Return boxes, labels, scores, pairs, predicates and relation scores."""
         features, objects = self.detect(*self.resize(image))
         (graph,) = self.stage.relate(features, [objects], [Query()])
-        sizes = size_table([image.shape[:2], objects.image_size])[:, [1, 0, 1, 0]].float()
+        sizes = extents([image.shape[:2], objects.image_size]).float()
         boxes = (objects.boxes[graph.objects.rows] * (sizes[0] / sizes[1])).minimum(sizes[0])
         relations = graph.relations
         assert relations.scores is not None

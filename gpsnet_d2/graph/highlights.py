@@ -129,12 +129,12 @@ def _relation_concepts(graph: SceneGraph) -> Sequence[Sequence[str]]:
     return graph.relation_concepts or [()] * len(graph.pairs)
 
 
-def confident_objects(graph: SceneGraph, limit: int = MAX_TRIPLETS) -> list[int]:
+def confident_objects(graph: SceneGraph) -> list[int]:
     """Return the objects to show: those of the highlights, then confident ones without any.
 
     Given objects, whose score is 1 or missing, are all shown.
     """
-    rows = list(dict.fromkeys(highlights(graph, limit).pairs.flatten().tolist()))
+    rows = list(dict.fromkeys(highlights(graph).pairs.flatten().tolist()))
     most = len(rows) + MAX_LONE_OBJECTS
     scores = _object_scores(graph)
     least = max(LONE_OBJECT_SCORE, LONE_OBJECT_SHARE * scores.max(initial=0))

@@ -16,5 +16,10 @@ def size_table(rows: Sequence[Sequence[int]]) -> Tensor:
     return torch.stack([torch.stack([_as_tensor(size) for size in row]) for row in rows])
 
 
+def extents(image_sizes: Sequence[Sequence[int]]) -> Tensor:
+    """Return the (B, 4) width, height, width and height of B sizes, given as height and width."""
+    return size_table(image_sizes)[:, [1, 0, 1, 0]]
+
+
 def _as_tensor(size: int | Tensor) -> Tensor:
     return size if isinstance(size, Tensor) else torch.tensor(size)

@@ -15,6 +15,7 @@ from gpsnet_d2.errors import GPSNetError
 from gpsnet_d2.layers.geometry import BOX_CODE_DIM, box_codes
 from gpsnet_d2.layers.nms import DetectionFilter
 from gpsnet_d2.layers.pyramid import Pyramid
+from gpsnet_d2.layers.tracing import extents
 from gpsnet_d2.open_vocabulary.duplicates import overlaps, repeats_a_better_box
 from gpsnet_d2.open_vocabulary.names import ActiveNames, NameTable
 from gpsnet_d2.open_vocabulary.owl_vit import OwlVit, Tokens
@@ -155,7 +156,7 @@ class OwlVitDetector(StandaloneDetector):
             select = self._distinct_objects if self.names.is_for_display else self._long_list
             rows, classes = select(boxes, scores)
             logits = _as_logits(scores[rows, classes], classes, len(self.names.rows))
-            pixels = boxes[rows] * _extent(size, boxes)
+            pixels = boxes[rows] * extents([size]).to(boxes)
             appearance = scored.tokens.features[rows]
             found.append(Objects(image, size, Task.SGDET, pixels, logits, appearance))
         return found
@@ -170,7 +171,7 @@ class OwlVitDetector(StandaloneDetector):
                 no_logits = pixels.new_zeros(pixels.size(0), len(self.names.rows) + 1)
                 described.append(Objects(image, size, Task.SGCLS, pixels, no_logits))
                 continue
-            iou, _ = overlaps(pixels / _extent(size, pixels), scored.tokens.boxes)
+            iou, _ = overlaps(pixels / extents([size]).to(pixels), scored.tokens.boxes)
             weights = (IOU_POWER * power * (iou + 1e-3).log() + scored.qualities).softmax(dim=1)
             scores = weights @ scored.logits[:, : self.names.num_offered].sigmoid()
             num_excluded = len(self.names.rows) - self.names.num_offered + 1  # and background
@@ -193,7 +194,7 @@ class OwlVitDetector(StandaloneDetector):
     def _targets(self, scored: ScoredTokens, target: Instances) -> Tensor:
         """Return (T, C) soft targets. Each true object is nearly all one token's to find."""
         tokens, true_boxes = scored.tokens, target.gt_boxes.tensor
-        iou, _ = overlaps(tokens.boxes, true_boxes / _extent(target.image_size, true_boxes))
+        iou, _ = overlaps(tokens.boxes, true_boxes / extents([target.image_size]).to(true_boxes))
         low, high = TARGET_IOUS
         fits = ((iou - low) / (high - low)).clamp(0, 1)
         # Among the tokens that fit, OWL-ViT's own choice wins, so that it keeps removing doubles.
@@ -233,12 +234,6 @@ class OwlVitDetector(StandaloneDetector):
 def _match(tokens: Tokens, queries: Tensor) -> Tensor:
     """Return OWL-ViT's (T, C) logits for (C, E) embeddings."""
     return (tokens.embeddings @ queries.T + tokens.shifts) * tokens.scales
-
-
-def _extent(size: tuple[int, int], like: Tensor) -> Tensor:
-    """Return an image's (4,) width, height, width and height. In a trace its sides are tensors."""
-    one = like.new_ones(())
-    return torch.stack([one * size[1], one * size[0]]).repeat(2)
 
 
 def _as_logits(scores: Tensor, classes: Tensor, num_classes: int) -> Tensor:

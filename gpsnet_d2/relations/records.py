@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from gpsnet_d2.layers.geometry import candidate_pairs
 from gpsnet_d2.layers.pyramid import Pyramid
-from gpsnet_d2.layers.tracing import size_table
+from gpsnet_d2.layers.tracing import extents
 from gpsnet_d2.relations.edges import Relations
 from gpsnet_d2.relations.pairs import PairGraph, UnionFeatures
 from gpsnet_d2.tasks import Task
@@ -89,8 +89,8 @@ class ObjectBatch:
         device = self.boxes.device
         self.graphs = graph_numbers(self.sizes).to(device)
         self.images = torch.tensor([graph.image for graph in graphs], device=device)[self.graphs]
-        extents = size_table([graph.image_size for graph in graphs])[:, [1, 0, 1, 0]]
-        self.relative_boxes = self.boxes / extents.to(self.boxes)[self.graphs]
+        image_extents = extents([graph.image_size for graph in graphs])
+        self.relative_boxes = self.boxes / image_extents.to(self.boxes)[self.graphs]
         self.given_classes = self._given([graph.given_classes for graph in graphs])
         self.given_concepts = self._given([graph.given_concepts for graph in graphs])
 
