@@ -49,7 +49,7 @@ def fuzz(path, read, rounds=150, reach=None, folder=None):
 def test_every_data_set_format(write, tmp_path):
     write(tmp_path)
     for path in text_files(tmp_path):
-        assert fuzz(path, lambda _: load_dataset(tmp_path, "test"), 100, folder=tmp_path) > 5
+        assert fuzz(path, lambda _: load_dataset(tmp_path, "test"), 100, folder=tmp_path) > 33
 
 
 def test_the_graph_file(tmp_path):
